@@ -1,0 +1,3 @@
+"""Distributed batch training of topographic maps."""
+
+__version__ = "0.1.0"
