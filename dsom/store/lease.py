@@ -1,0 +1,71 @@
+"""Taking a run's lease, which creates, replaces or continues the run in one atomic step."""
+
+import time
+from dataclasses import replace
+
+from dsom.errors import DsomError
+from dsom.store import heartbeat, journal, root, snapshot
+from dsom.store.files import Files
+from dsom.store.heartbeat import Beat, State
+from dsom.store.journal import JOBS, Checkpoint, Manifest
+from dsom.store.snapshot import METADATA, Damaged, Snapshot
+from dsom.store.writer import Writer
+
+
+def refuse_if_held(files: Files, manifest: Manifest) -> None:
+    if beat := heartbeat.live_holder(files, manifest.lease):
+        process = beat.process
+        where = (
+            f" in process {process['pid']} on {process['machine'].split()[0]}" if process else ""
+        )
+        raise DsomError(
+            f"{files.location} is already {beat.state}{where}: "
+            "wait for it, stop it with `dsom cancel`, or choose another store"
+        )
+
+
+def claim(
+    files: Files,
+    previous: Manifest | None,
+    job: Snapshot | None,
+    *,
+    state: State,
+    token: str | None,
+    succeeds: bool,
+) -> Writer | None:
+    """Take the lease after `previous`, for a new job or the same. None if a rival was first."""
+    number = previous.number + 1 if previous else 1
+    name = journal.new_name(number)
+    if previous is None:
+        files.create(METADATA, root.metadata({}))  # Marks what a kill may leave here as ours.
+    progress = {}
+    if job is not None:
+        manifest = Manifest(number, name, name, job.write(files, f"{JOBS}/{name}"), name, token)
+        manifest = replace(manifest, root_groups=previous.root_groups if previous else ())
+    else:
+        assert previous is not None
+        manifest = replace(previous, number=number, lease=name, chain=name, token=token)
+        manifest = replace(manifest, checkpoints=_up_to_sound(files, previous), publishes=False)
+        if last := heartbeat.read_beat(files, previous.lease):
+            progress = last.progress
+    if previous and succeeds:
+        manifest = replace(manifest, chain=previous.chain)
+    beat = Beat(state, time.time(), progress, process=heartbeat.this_process())
+    beat.write(files, name)
+    if not journal.append(files, manifest):
+        return None
+    # The number may have been free only because a writer that is far ahead had retired it.
+    latest = journal.latest(files)
+    return Writer(files, manifest, beat) if latest and latest.lease == name else None
+
+
+def _up_to_sound(files: Files, manifest: Manifest) -> tuple[Checkpoint, ...]:
+    """Drop damaged checkpoints from the end, lest thinning count them among the last two."""
+    checkpoints = manifest.checkpoints
+    while checkpoints:
+        try:
+            snapshot.read(files, checkpoints[-1].path, checkpoints[-1].checksum)
+            break
+        except Damaged:
+            checkpoints = checkpoints[:-1]
+    return checkpoints

@@ -1,0 +1,16 @@
+"""Keep credentials out of what is stored or shown."""
+
+import os
+import re
+
+_SECRET_VARIABLE = re.compile(r"SECRET|TOKEN|PASSWORD|ACCESS_KEY|ACCOUNT_KEY|API_KEY")
+_SHORTEST_SECRET = 6  # Below this a value is a switch, such as "true", and may be any word.
+
+
+def redact(text: str) -> str:
+    """Blank out URLs' passwords and queries, and the values of secret environment variables."""
+    for name, value in os.environ.items():
+        if _SECRET_VARIABLE.search(name) and len(value) >= _SHORTEST_SECRET:
+            text = text.replace(value, "***")
+    text = re.sub(r"(?<=://)(?:[^\s/@:]*:\S*|[^\s/@]*)@", "***@", text)
+    return re.sub(r"(://[^\s?]*\?)[^\s=]*=\S*", r"\1***", text)
