@@ -1,8 +1,14 @@
 """How an input is read."""
 
+import os
+import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
+
+import numpy as np
+
+from dsom.errors import InvalidValue
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,3 +41,71 @@ class Source:
     variable: str | Sequence[str] | None = None
     missing: float | Sequence[float] | None = None
     header: bool | None = None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The options that were given, as JSON: names and sentinels are always lists."""
+        options: dict[str, Any] = {}
+        for key in ("columns", "exclude", "variable"):
+            if getattr(self, key) is not None:
+                options[key] = as_names(getattr(self, key))
+        if self.label is not None:
+            options["label"] = str(self.label)
+        if self.missing is not None:
+            try:
+                sentinels = np.asarray(self.missing, dtype=np.float64).ravel()
+            except (TypeError, ValueError):
+                raise InvalidValue(
+                    f"missing must be a number or a list of numbers, not {self.missing!r}"
+                ) from None
+            # JSON has no infinity; float() reads the text back.
+            options["missing"] = [v if np.isfinite(v) else str(v) for v in sentinels.tolist()]
+        if self.header is not None:
+            if self.header not in (True, False):
+                raise InvalidValue(f"header must be True or False, not {self.header!r}")
+            options["header"] = bool(self.header)
+        return options
+
+    @property
+    def locations(self) -> list[str] | None:
+        """The absolute paths, globs or URLs given, or None if the data is not in storage."""
+        items = self.data if isinstance(self.data, list | tuple) else [self.data]
+        if items and all(isinstance(item, str | os.PathLike) for item in items):
+            return [absolute(item) for item in items]
+        return None
+
+    def describe(self) -> dict[str, Any] | None:
+        """Where the data is and how to read it, as JSON with no credentials; None if in memory."""
+        locations = self.locations
+        if locations is None:
+            return None
+        return {"data": [without_credentials(url) for url in locations], **self.options}
+
+    @classmethod
+    def from_description(cls, description: dict[str, Any]) -> "Source":
+        """The inverse of `describe`."""
+        return cls(**description)
+
+
+def as_source(X: Any) -> Source:
+    """`X` itself if it is a Source, else a Source with no options."""
+    return X if isinstance(X, Source) else Source(X)
+
+
+def as_names(names: Any) -> list[str]:
+    """One name or several, as a list."""
+    return [str(name) for name in ([names] if np.isscalar(names) else names)]
+
+
+def absolute(location: "str | os.PathLike[str]") -> str:
+    """A location that means the same on every worker, whatever its working directory."""
+    text = os.fspath(location).removeprefix("file://")
+    return text if "://" in text else os.path.abspath(os.path.expanduser(text))
+
+
+def without_credentials(url: str) -> str:
+    """A URL less its user, password and query. A lone `?` in a glob is a wildcard, and stays."""
+    if "://" not in url:
+        return url
+    url = re.sub(r"://[^/]*@", "://", url)
+    return re.sub(r"\?.*" if re.search("https?://", url) else r"\?[^/]*=.*", "", url)

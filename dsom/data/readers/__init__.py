@@ -1,0 +1,79 @@
+"""Open any input as blocks of rows."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from dsom.data.layout import Layout
+from dsom.data.readers.arrays import open_array, open_dask_array, open_zarr_array
+from dsom.data.readers.request import Request
+from dsom.data.rows import Rows
+from dsom.data.source import as_names, as_source
+
+__all__ = ["open_rows"]
+
+
+def open_rows(
+    X: Any,
+    *,
+    layout: Layout | None = None,
+    sample_dims: str | Sequence[str] | None = None,
+    sample_weight: Any = None,
+    carry: Sequence[str] = (),
+) -> Rows:
+    """Open an input, reading no more than its metadata and first rows.
+
+    Parameters
+    ----------
+    X
+        An array, a table, an xarray object, a Dask collection, paths, or a `Source` of any.
+    layout
+        A trained map's. Its options apply, and the features are matched to it.
+    sample_dims
+        The dimensions of xarray input that index samples.
+    sample_weight
+        One value per row, or the name of a column.
+    carry
+        Columns or sample coordinates to put in each block's `extras`; "file" is the row's source.
+    """
+    source = as_source(X)
+    data, given = source.data, source.options
+    if sample_dims is not None:
+        given["sample_dims"] = as_names(sample_dims)
+    request = Request(given, layout, sample_weight, tuple(dict.fromkeys(as_names(carry))))
+
+    if locations := source.locations:
+        from dsom.data.readers.paths import open_paths
+
+        return open_paths(locations, request)
+    if _is(data, "xarray", "DataArray", "Dataset"):
+        from dsom.data.readers.fields import open_field
+
+        return open_field(data, request)
+    if _is(data, "pandas", "DataFrame"):
+        from dsom.data.readers.tables import open_frame
+
+        return open_frame(data, request)
+    if _is(data, "dask.dataframe", "DataFrame"):
+        from dsom.data.readers.tables import open_dask_frame
+
+        return open_dask_frame(data, request)
+    if _is(data, "dask.dataframe", "Series"):
+        data = data.values
+    if _is(data, "zarr", "Array"):
+        return open_zarr_array(data, request)
+    if _is(data, "dask.array", "Array"):
+        return open_dask_array(data, request)
+    if hasattr(data, "__arrow_c_stream__") and not _is(data, "pandas", "Series"):
+        import pyarrow as pa
+
+        from dsom.data.readers.parquet import open_arrow
+
+        return open_arrow(pa.table(data), request)
+    return open_array(data, request)
+
+
+def _is(data: Any, module: str, *classes: str) -> bool:
+    """isinstance without the import: no object can come from a module that is not loaded."""
+    loaded = sys.modules.get(module)
+    return isinstance(data, tuple(getattr(loaded, name, ()) for name in classes))
