@@ -160,8 +160,9 @@ class Folder(Files):
         """A file survives a power cut only if the folders that name it do."""
         if os.name != "posix":
             return
-        for folder in {parent for key in keys for parent in Path(key).parents}:
-            descriptor = os.open(Path(self.location, folder), os.O_RDONLY)
+        folders = {""} | {key[:at] for key in keys for at, char in enumerate(key) if char == "/"}
+        for folder in folders:
+            descriptor = os.open(os.path.join(self.location, folder), os.O_RDONLY)
             try:
                 os.fsync(descriptor)
             finally:
@@ -180,10 +181,10 @@ class Bucket(Files):
         self.failures = (OSError, ValueError, obstore.exceptions.BaseError)
         bucket, _, prefix = location.removeprefix("s3://").partition("/")
         self._prefix = prefix
-        endpoint = os.environ.get("AWS_ENDPOINT_URL", "")
+        plain = os.environ.get("AWS_ENDPOINT_URL", "").startswith("http:")
         with self._trying("open"):
             self._bucket = obstore.store.S3Store(
-                bucket, client_options={"allow_http": True} if endpoint[:5] == "http:" else None
+                bucket, client_options={"allow_http": True} if plain else None
             )
 
     def get(self, key: str) -> bytes | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from dsom.errors import DsomError
 from dsom.store import heartbeat, journal, root, snapshot
 from dsom.store.files import Files
-from dsom.store.heartbeat import Beat, State
+from dsom.store.heartbeat import Beat, State, this_process
 from dsom.store.journal import JOBS, Checkpoint, Manifest
 from dsom.store.snapshot import METADATA, Damaged, Snapshot
 from dsom.store.writer import Writer
@@ -34,29 +34,46 @@ def claim(
     succeeds: bool,
 ) -> Writer | None:
     """Take the lease after `previous`, for a new job or the same. None if a rival was first."""
-    number = previous.number + 1 if previous else 1
-    name = journal.new_name(number)
-    if previous is None:
-        files.create(METADATA, root.metadata({}))  # Marks what a kill may leave here as ours.
-    progress = {}
-    if job is not None:
-        manifest = Manifest(number, name, name, job.write(files, f"{JOBS}/{name}"), name, token)
-        manifest = replace(manifest, root_groups=previous.root_groups if previous else ())
-    else:
-        assert previous is not None
-        manifest = replace(previous, number=number, lease=name, chain=name, token=token)
-        manifest = replace(manifest, checkpoints=_up_to_sound(files, previous), publishes=False)
-        if last := heartbeat.read_beat(files, previous.lease):
-            progress = last.progress
-    if previous and succeeds:
-        manifest = replace(manifest, chain=previous.chain)
-    beat = Beat(state, time.time(), progress, process=heartbeat.this_process())
-    beat.write(files, name)
-    if not journal.append(files, manifest):
-        return None
+    name = journal.new_name(previous.number + 1 if previous else 1)
+    last = heartbeat.read_beat(files, previous.lease) if previous and job is None else None
+    try:
+        manifest = replace(_next_manifest(files, previous, job, name), token=token)
+        if previous and succeeds:
+            manifest = replace(manifest, chain=previous.chain)
+        beat = Beat(state, time.time(), last.progress if last else {}, None, this_process())
+        beat.write(files, name)
+        if not journal.append(files, manifest):
+            return None
+    except DsomError:
+        latest = journal.latest(files)
+        if latest and latest.lease not in (name, previous and previous.lease):
+            return None  # The rival who won has swept our files away in mid-write.
+        raise
     # The number may have been free only because a writer that is far ahead had retired it.
     latest = journal.latest(files)
     return Writer(files, manifest, beat) if latest and latest.lease == name else None
+
+
+def _next_manifest(
+    files: Files, previous: Manifest | None, job: Snapshot | None, name: str
+) -> Manifest:
+    number = previous.number + 1 if previous else 1
+    if job is None:
+        assert previous is not None
+        sound = _up_to_sound(files, previous)
+        return replace(
+            previous, number=number, lease=name, chain=name, checkpoints=sound, publishes=False
+        )
+    if previous is None:
+        files.create(METADATA, root.metadata({}))  # Marks what a kill may leave here as ours.
+    return Manifest(
+        number,
+        lease=name,
+        chain=name,
+        job=name,
+        job_checksum=job.write(files, f"{JOBS}/{name}"),
+        root_groups=previous.root_groups if previous else (),
+    )
 
 
 def _up_to_sound(files: Files, manifest: Manifest) -> tuple[Checkpoint, ...]:

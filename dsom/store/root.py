@@ -6,7 +6,7 @@ Both are derived from a manifest. dsom itself relies on neither.
 from contextlib import suppress
 
 from dsom.store import journal, snapshot
-from dsom.store.files import Files
+from dsom.store.files import TEMPORARY, Files, concurrently
 from dsom.store.journal import CHECKPOINTS, CONTROL, JOBS, Manifest
 from dsom.store.snapshot import METADATA, Damaged, Json, Snapshot, group, is_group, to_json
 
@@ -30,26 +30,35 @@ class Root:
         These are the only keys that two writers share. One that was superseded in the middle of
         writing them puts back what the latest manifest calls for.
         """
-        self._write(manifest, result)
-        if journal.is_latest(self._files, manifest):
-            return
-        while (latest := journal.latest(self._files)) and latest.number != manifest.number:
-            manifest = latest
-            with suppress(Damaged):  # overwritten meanwhile, so there is a later manifest
-                self._write(manifest, None)
+        try:
+            self._write(manifest, result)
+        finally:
+            if not journal.is_latest(self._files, manifest):
+                self._catch_up(manifest.number)
+
+    def _catch_up(self, shown: int) -> None:
+        while (latest := journal.latest(self._files)) and latest.number != shown:
+            shown = latest.number
+            with suppress(Damaged):  # Overwritten meanwhile, so there is a later manifest.
+                self._write(latest, None)
 
     def _write(self, manifest: Manifest, result: Snapshot | None) -> None:
         nodes = self._snapshot_nodes(manifest)
         if manifest.publishes:
             last = manifest.checkpoints[-1]
             result = result or snapshot.read(self._files, last.path, last.checksum)
-            self._files.put_all(result.contents())
+            concurrently(lambda item: self._publish(manifest, *item), result.contents().items())
             nodes |= result.nodes
-        self._files.put(METADATA, metadata(nodes))
-        strays = self._strays(manifest, nodes)
-        if strays and journal.is_latest(self._files, manifest):
+        listing, strays = metadata(nodes), self._strays(manifest, nodes)
+        if journal.is_latest(self._files, manifest):
+            self._files.put(METADATA, listing)
             for path in strays:
                 self._files.remove(path)
+
+    def _publish(self, manifest: Manifest, key: str, data: bytes) -> None:
+        """Created exclusively, so that a write that lands late cannot replace a later result."""
+        if not self._files.create(key, data) and journal.is_latest(self._files, manifest):
+            self._files.put(key, data)
 
     def _snapshot_nodes(self, manifest: Manifest) -> dict[str, Json]:
         checksums = {checkpoint.path: checkpoint.checksum for checkpoint in manifest.checkpoints}
@@ -73,4 +82,4 @@ class Root:
         for path, node in nodes.items():
             if is_group(node) and path.partition("/")[0] in manifest.root_groups:
                 found += [f"{path}/{name}" for name in self._files.names(path) if name != METADATA]
-        return [path for path in found if path not in nodes]
+        return [path for path in found if path not in nodes and f"/{TEMPORARY}" not in path]

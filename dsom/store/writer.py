@@ -76,6 +76,9 @@ class Writer:
         if self._in_flight is not None:
             error = self._in_flight.exception()
             self._in_flight = None
+            # A successor sweeps away files that are being written, which fails the write.
+            if isinstance(error, DsomError) and self._taken_over():
+                raise self._lost()
             if error:
                 raise error
 
@@ -111,8 +114,6 @@ class Writer:
             checksum = snapshot.write(self._files, path)
         except DsomError:
             self._discard(path)  # On a full disk this makes room to record the cause.
-            if self.superseded:  # The successor swept the folder from under us.
-                raise self._lost() from None
             raise
         summary = snapshot.attributes["about"]
         manifest = self._manifest.with_checkpoint(name, summary, checksum, keep)
@@ -206,8 +207,13 @@ class Writer:
         self._released.set()
         self._heart.join()
         self._background.shutdown(wait=False)
-        if not self.superseded:
+        if not self._taken_over():
             self._send(last)
+
+    def _taken_over(self) -> bool:
+        """Unlike `superseded`, false after an append of ours that landed but seemed to fail."""
+        latest = journal.latest(self._files)
+        return latest is None or latest.lease != self._manifest.lease
 
 
 def _top_groups(paths: Tree | Json) -> set[str]:
