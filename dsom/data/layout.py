@@ -66,8 +66,8 @@ class Layout:
             return tuple(self.variables)
         if self.grid is not None and len(self.fields) == len(self.fields[0].dims) == 1:
             index = self.grid.indexes.get(self.fields[0].dims[0])
-            if index is not None and index.inferred_type == "string":
-                return tuple(index)
+            if index is not None and index.inferred_type in ("string", "integer"):
+                return tuple(map(str, index))
         return self.names
 
     def describe(self, i: int) -> str:

@@ -107,5 +107,6 @@ def without_credentials(url: str) -> str:
     """A URL less its user, password and query. A lone `?` in a glob is a wildcard, and stays."""
     if "://" not in url:
         return url
-    url = re.sub(r"://[^/]*@", "://", url)
-    return re.sub(r"\?.*" if re.search("https?://", url) else r"\?[^/]*=.*", "", url)
+    # Secret keys may hold slashes, so what follows "user:" runs on unless it is a port.
+    url = re.sub(r"://([^/:@]*:(?!\d+/|:)[^@]*@)?([^/]*@)?", "://", url)
+    return re.sub(r"\?.*" if re.search("https?://", url) else r"\?[\w-]+=.*", "", url)

@@ -1,6 +1,5 @@
 """Two-dimensional arrays: NumPy, Dask, .npy and Zarr."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -153,7 +152,7 @@ def _open(feed: Feed, width: int, dtypes: list[np.dtype], request: Request) -> R
     request.refuse("variable", "an array has no variables")
     request.refuse("header", "the data is not a CSV file")
     layout, dtype = request.layout, exact_float(dtypes)
-    selects = {"columns", "exclude", "label"} & request.given.keys() or request.weight_column
+    selects = bool({"columns", "exclude", "label"} & request.given.keys() or request.weight_column)
     if layout and layout.kind == "array" and layout.names and width != layout.n_features:
         selects = True
     if selects:

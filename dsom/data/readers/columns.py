@@ -100,12 +100,12 @@ def _wanted(schema: Schema, request: Request, reasons: dict[Any, str]) -> dict[s
     if request.layout and (trained := request.layout.labels):
         if "columns" in request.given and set(columns or ()) != set(trained):
             raise InvalidValue(f"columns must be those the map was trained on: {listing(trained)}")
-        if absent := [name for name in trained if name not in schema.types]:
-            raise InvalidValue(
-                f"the data lacks {listing(absent)}, which the map was trained on; "
-                f"its columns are {listing([*schema.types])}"
-            )
         columns = trained
+    if absent := [name for name in columns or () if name not in schema.types]:
+        raise InvalidValue(
+            f"the data lacks {listing(absent)}, which the map was trained on; "
+            f"its columns are {listing([*schema.types])}"
+        )
     for name in columns or ():
         if isinstance(kind := schema.types[name], str) and kind != INDEX:
             if kind is TEXT:

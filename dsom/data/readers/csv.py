@@ -40,7 +40,8 @@ class _File:
 
 
 def open_csv(files: list[str], request: Request) -> Rows:
-    types, heads, looks = {}, [], []
+    types, looks = {}, []
+    heads: list[pa.Table] = []
     for url in files:
         with reading(url):
             file, head, length, whole = _look(url, request.options.get("header"))
@@ -143,7 +144,7 @@ def _parse(url: str, text: bytes, width: int | None = None) -> pa.Table:
             ),
             # In a single column, an empty line is how a missing value is written.
             pyarrow.csv.ParseOptions(
-                delimiter, newlines_in_values=True, ignore_empty_lines=width != 1
+                delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=width != 1
             ),
             pyarrow.csv.ConvertOptions(default_column_type=pa.string()),
         )

@@ -20,6 +20,7 @@ from dsom.data.readers.request import Request
 from dsom.data.readers.values import as_values, exact_float
 from dsom.data.readers.variables import Selection, select
 from dsom.data.rows import Block, Rows, Samples
+from dsom.data.source import without_credentials
 from dsom.errors import InvalidValue, require
 
 PACKING = {"_FillValue", "missing_value", "scale_factor", "add_offset"}
@@ -57,7 +58,13 @@ def open_field_files(files: list[str], kind: str, request: Request) -> Rows:
     selection, segments, sides, dtypes = None, [], [], []
     for file in files:
         with reading(file), _opened(file, kind) as data:
-            selection = selection or select(data, request, is_array=False)
+            own = select(data, request, is_array=False)
+            selection = selection or own
+            if _cells(own) != _cells(selection):
+                raise InvalidValue(
+                    f"its variables and their cells are {_cells(own)}, but those of "
+                    f"{without_credentials(files[0])} are {_cells(selection)}; they must match"
+                )
             dataset = selection.arrange(data)
             read = partial(_read, file, kind, selection)
             segments.append(
@@ -75,6 +82,10 @@ def open_field_files(files: list[str], kind: str, request: Request) -> Rows:
             raise InvalidValue(f"the files' samples do not line up: {error}") from error
     widest = [np.result_type(*each) for each in zip(*dtypes, strict=True)]
     return _rows(Feed.of(segments), selection, widest, side, request)
+
+
+def _cells(selection: Selection) -> dict[str, int]:
+    return {field.name: math.prod(field.shape) for field in selection.layout.fields}
 
 
 @contextmanager

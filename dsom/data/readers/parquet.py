@@ -43,10 +43,12 @@ def open_arrow(table: pa.Table, request: Request) -> Rows:
 
 def open_parquet(files: list[str], request: Request) -> Rows:
     request.refuse("header", "the data is not a CSV file")
-    types, cuts = {}, {}
+    types: dict[str, dict[str, np.dtype | str]] = {}
+    cuts = {}
     for file in files:
         with reading(file), _opened(file) as parquet:
             types[file] = dict.fromkeys(_partition(file), "a folder's name")
+            types[file] |= dict.fromkeys(_range_index(parquet.schema_arrow), INDEX)
             types[file] |= _types(parquet.schema_arrow)
             groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
             cuts[file] = [0, *accumulate(group.num_rows for group in groups)]
@@ -93,9 +95,21 @@ def _read(file: str, cuts: list[int], extract: Extraction, start: int, stop: int
         kind = table.schema.field(name).type
         if pa.types.is_string(kind) or pa.types.is_large_string(kind):
             raise InvalidValue(f"column {name!r} is text here, and numeric in other files")
-    constants = {k: v for k, v in _partition(file).items() if k in set(extract.columns) - stored}
     frame = to_frame(table, extract.carried)
-    return frame.assign(**constants) if constants else frame
+    for name in set(extract.columns) - stored:
+        index = _range_index(table.schema)
+        frame[name] = index[name][start:stop] if name in index else _partition(file)[name]
+    return frame
+
+
+def _range_index(schema: pa.Schema) -> dict[str, range]:
+    """pandas keeps an evenly spaced index in the metadata, not in a column."""
+    levels = (schema.pandas_metadata or {}).get("index_columns", [])
+    return {
+        str(level["name"]): range(level["start"], level["stop"], level["step"])
+        for level in levels
+        if isinstance(level, dict) and level["name"] is not None
+    }
 
 
 def to_frame(table: pa.Table, carried: tuple[str, ...] = ()) -> pd.DataFrame:

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -101,11 +100,13 @@ def open_dask_frame(frame: Any, request: Request) -> Rows:
 
     def head(names: list[str]) -> pd.DataFrame:
         # A filter may have emptied the first partitions.
-        for partition in only(names).partitions:
-            rows = partition.map_partitions(pd.DataFrame.head, HEAD_ROWS).compute()
-            if len(rows):
-                break
-        return _named(rows, names)
+        heads = only(names).map_partitions(pd.DataFrame.head, HEAD_ROWS)
+        rows = heads.partitions[0].compute()
+        if len(rows) < HEAD_ROWS:
+            rows = heads.partitions[:16].compute()
+        if not len(rows):
+            rows = heads.compute()
+        return _named(rows.iloc[:HEAD_ROWS], names)
 
     def feed(extract: Extraction) -> Feed:
         partitions = only(extract.columns).to_delayed()

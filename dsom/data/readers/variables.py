@@ -54,7 +54,8 @@ def select(dataset: xr.Dataset, request: Request, is_array: bool) -> Selection:
             raise InvalidValue(f"sample_dims must be {rest}: the map's features span the others")
         return Selection(tuple(names), tuple(order if set(order) == set(rest) else rest), trained)
 
-    if trained and trained.labels and not is_array and set(trained.labels) <= set(present):
+    named: list[str] | None
+    if trained and trained.labels and not is_array:
         named = list(trained.labels)
     else:
         named = None if is_array else given.get("variable", given.get("columns"))
