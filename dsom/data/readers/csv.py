@@ -1,5 +1,6 @@
 """CSV files. Arrow splits them into cells, and refuses ragged rows; this checks the cells."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
@@ -24,6 +25,7 @@ from dsom.errors import InvalidValue
 HEAD_BYTES = MB // 4
 RANGE_BYTES = 64 * MB  # larger files are read in ranges of this size
 ABSENT = [*pyarrow.csv.ConvertOptions().null_values, "<NA>", "None", "?"]
+TOTAL = re.compile(r"\s*(grand )?(total|sum)", re.IGNORECASE)
 FORM = (
     "Save it as UTF-8, with commas between columns (or tabs, as .tsv), decimal points, "
     "and no title or notes above or below the table"
@@ -137,6 +139,7 @@ def _parse(url: str, text: bytes, width: int | None = None) -> pa.Table:
     delimiter = "\t" if ".tsv" in without_credentials(url).lower()[-8:] else ","
     text = text if text.endswith((b"\n", b"\r")) else text + b"\n"
     try:
+        text.decode()  # before Arrow hands a row that is not text to the handler below
         table = pyarrow.csv.read_csv(
             pa.BufferReader(text),
             pyarrow.csv.ReadOptions(
@@ -144,11 +147,14 @@ def _parse(url: str, text: bytes, width: int | None = None) -> pa.Table:
             ),
             # In a single column, an empty line is how a missing value is written.
             pyarrow.csv.ParseOptions(
-                delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=width != 1
+                delimiter=delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=width != 1,
+                invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
             ),
             pyarrow.csv.ConvertOptions(default_column_type=pa.string()),
         )
-    except pa.ArrowInvalid as error:
+    except (pa.ArrowInvalid, UnicodeDecodeError) as error:
         cause = "".join(filter(str.isprintable, str(error)))[:200]
         raise InvalidValue(f"{cause}. {FORM}") from None
     if table.columns[-1][-1].as_py().endswith(("\n", "\r")) and not text.rstrip().endswith(b'"'):
@@ -185,13 +191,36 @@ def _read(
         if name in numeric and numbers is None:
             raise InvalidValue(
                 f"column {name!r} is numeric but holds {_first_word(cells[name])!r}. Write a "
-                "number there, or leave it empty if it is missing"
+                "number there, leave it empty if it is missing, or name the column in --exclude"
             )
         # As numbers, 007 would lose its zeros and a 20-digit id its last digits.
         if name not in numeric and (numbers is None or _is_code(cells[name])):
             numbers = pc.if_else(pc.equal(cells[name], ""), None, cells[name])
         columns[name] = numbers
+    if _ends_in_totals([columns[name] for name in extract.features], cells):
+        raise InvalidValue("its last row holds totals, which are no sample; delete that row")
     return to_frame(pa.table(columns), extract.carried)
+
+
+def _ends_in_totals(features: list[pa.ChunkedArray], cells: pa.Table) -> bool:
+    """Whether the last row sums the others: in one column if it says so, else in all of several."""
+    if len(cells) < 3:
+        return False
+    says_so = any(TOTAL.match(column[-1].as_py()) for column in cells.columns)
+
+    def is_sum(column: pa.ChunkedArray) -> bool:
+        values = column.to_numpy().astype(float)
+        terms = np.count_nonzero(np.nan_to_num(values[:-1]))
+        return terms >= 2 + 2 * (not says_so) and np.isclose(
+            np.nansum(values[:-1]), values[-1], 1e-6, 0
+        )
+
+    with np.errstate(invalid="ignore"):
+        return (
+            any(map(is_sum, features))
+            if says_so
+            else len(features) > 1 and all(map(is_sum, features))
+        )
 
 
 def _cleaned(cells: pa.ChunkedArray) -> pa.ChunkedArray:

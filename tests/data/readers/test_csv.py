@@ -23,6 +23,7 @@ def saved(tmp_path):
         "\ufeffa,b\r\n1.5,2\r\n3,NA",
         "\n\na,b\n\n1.5,2\n\n3,#N/A\n\n",
         ' a , b \n"1.5", 2 \n3, ? \n',
+        "a,b\n1.5,2\n   \n3,\n",
         "a,b,\n1.5,2,\n3,,\n",
         'a,b,note\n1.5,2,"two\nlines, ""quoted"""\n3,nan,5" disk\n',
     ],
@@ -92,3 +93,10 @@ def test_text_far_down_a_numeric_column_is_named(saved, read, monkeypatch):
     rows = open_rows(saved("a,b\n" + "1,2\n" * 50 + "1.5,broken\n1,2\n"))
     with pytest.raises(InvalidValue, match=r"x\.csv: column 'b' is numeric but holds 'broken'"):
         read(rows)
+
+
+def test_a_row_of_totals_is_not_taken_for_a_sample(saved, read):
+    for text in "n,a\nx,1.5\ny,2\nTotal,3.5\n", "a,b\n" + "1.5,2\n" * 4 + "6,8\n":
+        with pytest.raises(InvalidValue, match="last row holds totals"):
+            read(open_rows(saved(text)))
+    assert len(read(open_rows(saved("a,b\n1,1\n2,2\n3,3\n")))) == 3
