@@ -211,9 +211,8 @@ def _ends_in_totals(features: list[pa.ChunkedArray], cells: pa.Table) -> bool:
     def is_sum(column: pa.ChunkedArray) -> bool:
         values = column.to_numpy().astype(float)
         terms = np.count_nonzero(np.nan_to_num(values[:-1]))
-        return terms >= 2 + 2 * (not says_so) and np.isclose(
-            np.nansum(values[:-1]), values[-1], 1e-6, 0
-        )
+        adds_up = np.isclose(np.nansum(values[:-1]), values[-1], rtol=1e-6, atol=0)
+        return bool(adds_up and terms >= (2 if says_so else 4))
 
     with np.errstate(invalid="ignore"):
         return (
