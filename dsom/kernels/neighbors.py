@@ -1,0 +1,44 @@
+"""Loops in which a row moves many units at once, so that a vector's lanes are units."""
+
+import numpy as np
+
+from dsom.kernels.simd import LANES, floats, kernel, load, store
+from dsom.kernels.tiles import aligned, padded
+
+_NEGLIGIBLE = 1e-8  # a pull this weak is lost in float32 beside the winner's own
+
+
+def units_in_lanes(values: np.ndarray, fill: float = 0) -> np.ndarray:
+    """(M, features) as (M / LANES, features, LANES) float32."""
+    whole = np.full((padded(len(values), LANES), values.shape[1]), fill, np.float32)
+    whole[: len(values)] = values
+    lanes = aligned((len(whole) // LANES, values.shape[1], LANES))
+    lanes[:] = whole.reshape(-1, LANES, values.shape[1]).swapaxes(1, 2)
+    return lanes
+
+
+def units_in_rows(lanes: np.ndarray, n_units: int) -> np.ndarray:
+    return lanes.swapaxes(1, 2).reshape(-1, lanes.shape[1])[:n_units].astype(float)
+
+
+def single_stencil(stencil: np.ndarray) -> np.ndarray:
+    single = aligned(stencil.shape)
+    single[:] = np.where(stencil < _NEGLIGIBLE, 0, stencil)
+    return single
+
+
+def new_pulls(n_rows: int, n_units: int) -> np.ndarray:
+    """Room for `spread` to write `n_rows` times."""
+    return aligned((n_rows, padded(n_units, LANES) + LANES))
+
+
+@kernel
+def spread(stencil: np.ndarray, winner: int, scale: float, pulls: np.ndarray) -> None:
+    """``pulls[i] = scale * L(i, winner)``. A store that overruns is overwritten by the next."""
+    rows, cols = (stencil.shape[1] + 1) // 2, (stencil.shape[2] + 1) // 2
+    row, col = divmod(np.int64(winner), cols)
+    for i in range(rows):
+        for j in range(0, cols, LANES):
+            pull = load(stencil, (row % 2, i - row + rows - 1, j - col + cols - 1))
+            store(pulls, i * cols + j, pull * scale)
+    store(pulls, rows * cols, floats(0))

@@ -1,0 +1,205 @@
+"""Which units can matter to the rows of a block: first to its group's box, then to its own.
+
+Take a box with centre c and half-sides h, and let b be the unit nearest c. Over the box,
+``|x - w_j|^2 - |x - w_b|^2`` is linear in x, so it is least at a corner, and unit j loses to b
+everywhere if
+
+    |c - w_j|^2 - |c - w_b|^2 > 2 sum_k h_k |w_jk - w_bk|.
+
+Behind a screen, b's last coordinate is negated, which turns its lower bound into an upper one.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dsom.kernels.simd import (
+    LANES,
+    Lanes,
+    bits,
+    floats,
+    fma,
+    kernel,
+    load,
+    maximum,
+    minimum,
+    sqrt,
+    store,
+    where,
+)
+from dsom.kernels.tiles import BLOCK, Boxes, Tiles, aligned
+
+
+class Sieve(NamedTuple):
+    """Candidate units, and what 64 boxes make of each."""
+
+    units: np.ndarray  # (M,)
+    count: np.ndarray  # (1,): how many of `units` are in use
+    gaps: np.ndarray  # (M, 64): squared distances to the boxes' centres
+    kept: np.ndarray  # (M,): a bit for each box that cannot rule the unit out
+    slack: np.ndarray  # (64,): how far rounding can move a comparison in each box
+    nearest: np.ndarray  # (2, 64): the two units nearest each centre
+    rival: np.ndarray  # (width, 64): the coordinates of one of those
+
+
+class Shortlist(NamedTuple):
+    """The units left for one block. `rank` nearest are wanted, or if 0 all within `radii`."""
+
+    table: np.ndarray  # (M, width): every unit, in the frame
+    rank: int
+    radii: np.ndarray
+    groups: Sieve
+    blocks: Sieve
+    units: np.ndarray  # (M + 3,)
+    gaps: np.ndarray  # (M + 3,): squared distances to the block's centre
+
+
+def new_shortlist(table: np.ndarray, units: np.ndarray, rank: int, radii: np.ndarray) -> Shortlist:
+    def sieve() -> Sieve:
+        return Sieve(
+            units.astype(np.uint32),
+            np.array([len(units)]),
+            aligned((len(units), BLOCK)),
+            np.empty(len(units), np.int64),
+            aligned((BLOCK,)),
+            aligned((2, BLOCK)),
+            aligned((table.shape[1], BLOCK)),
+        )
+
+    room = len(units) + 3
+    return Shortlist(
+        table, rank, radii, sieve(), sieve(), np.empty(room, np.uint32), np.empty(room, np.float32)
+    )
+
+
+@kernel
+def narrow(tiles: Tiles, block: int, shortlist: Shortlist) -> int:
+    """Fill `shortlist` for `block`, and count its units. Blocks must come in order."""
+    groups, blocks = shortlist.groups, shortlist.blocks
+    group, lane = divmod(block, BLOCK)
+    if lane == 0:
+        if group % BLOCK == 0:
+            _sift(tiles, tiles.groups, group // BLOCK, shortlist, groups)
+        blocks.count[0] = _select(groups, group % BLOCK, blocks.units, shortlist.gaps)
+        _sift(tiles, tiles.blocks, group, shortlist, blocks)
+    return _select(blocks, lane, shortlist.units, shortlist.gaps)
+
+
+@kernel
+def _select(sieve: Sieve, box: int, units: np.ndarray, gaps: np.ndarray) -> int:
+    count = np.uint64(0)
+    for i in range(sieve.count[0]):
+        units[count] = i
+        count += np.uint64(sieve.kept[i] >> box & 1)
+    for i in range(np.int64(count)):
+        gaps[i] = sieve.gaps[units[i], np.uint64(box)]
+        units[i] = sieve.units[units[i]]
+    return np.int64(count)
+
+
+@kernel
+def _sift(tiles: Tiles, boxes: Boxes, index: int, shortlist: Shortlist, sieve: Sieve) -> None:
+    table, count = shortlist.table, sieve.count[0]
+    centre, half = boxes.centre[index], boxes.half[index]
+    sieve.kept[:count] = 0
+    for lane in range(0, BLOCK, LANES):
+        radius, offset = load(boxes.radius, (index, lane)), load(boxes.offset, (index, lane))
+        if tiles.gappy:
+            _keep_all(tiles, table, sieve, lane)
+            continue
+        farthest = _measure_gaps(table, centre, sieve, lane)
+        if shortlist.rank == 0:
+            _keep_reaching(tiles, shortlist, boxes, index, sieve, lane)
+            continue
+        # A second winner is safe only from units that lose to two others.
+        for rival in range(min(shortlist.rank, count)):
+            _fetch_rival(table, sieve, rival, lane, tiles.screens)
+            rival_gap = floats(0)
+            for k in range(len(centre)):
+                step = load(centre, (k, lane)) - load(sieve.rival, (k, lane))
+                rival_gap = fma(step, step, rival_gap)
+            # Any unit that may win lies within `near` of the centre. Errors are products of that
+            # or the radius with a point's length; behind a screen, of two lengths.
+            near = sqrt(minimum(rival_gap, farthest))
+            near = minimum(near + 2 * radius, sqrt(farthest))
+            slack = (near + radius) * (near + offset)
+            if tiles.screens:
+                slack = (near + radius + offset) * (near + radius + offset)
+            slack *= tiles.rounding
+            if rival:
+                slack = maximum(slack, load(sieve.slack, lane))
+            store(sieve.slack, lane, slack)
+            for i in range(count):
+                unit, swing = table[sieve.units[i]], floats(0)
+                for k in range(len(unit)):
+                    apart = abs(load(sieve.rival, (k, lane)) - unit[k])
+                    swing = fma(load(half, (k, lane)), apart, swing)
+                beaten = fma(swing, 2, rival_gap + slack) < load(sieve.gaps, (i, lane))
+                sieve.kept[i] |= (bits(beaten) ^ _ALL_LANES) << lane
+
+
+_ALL_LANES = -1 if LANES == 64 else 2**LANES - 1
+
+
+@kernel
+def _measure_gaps(table: np.ndarray, centre: np.ndarray, sieve: Sieve, lane: int) -> Lanes:
+    """Fill `sieve.gaps` and `sieve.nearest`, and return the largest gap."""
+    least = second = floats(np.inf)
+    farthest = floats(0)
+    nearest = runner_up = floats(sieve.units[0])
+    for i in range(sieve.count[0]):
+        unit, gap = table[sieve.units[i]], floats(0)
+        for k in range(len(unit)):
+            step = load(centre, (k, lane)) - unit[k]
+            gap = fma(step, step, gap)
+        store(sieve.gaps, (i, lane), gap)
+        runner_up = where(gap < least, nearest, where(gap < second, sieve.units[i], runner_up))
+        nearest = where(gap < least, sieve.units[i], nearest)
+        second = minimum(second, maximum(gap, least))
+        least, farthest = minimum(gap, least), maximum(gap, farthest)
+    store(sieve.nearest, (0, lane), nearest)
+    store(sieve.nearest, (1, lane), runner_up)
+    return farthest
+
+
+@kernel
+def _fetch_rival(table: np.ndarray, sieve: Sieve, rival: int, lane: int, screens: bool) -> None:
+    for box in range(lane, lane + LANES):
+        unit = table[np.uint32(sieve.nearest[rival, box])]
+        for k in range(len(unit)):
+            sieve.rival[k, box] = unit[k]
+        if screens:
+            sieve.rival[-1, box] = -unit[-1]
+
+
+@kernel
+def reach_squared(tiles: Tiles, reach: Lanes, radius: Lanes, offset: Lanes) -> Lanes:
+    """`reach` squared, plus what rounding can add to a squared distance of that size."""
+    span = reach + radius + radius
+    length = span + offset
+    return reach * reach + (length if tiles.screens else span) * length * tiles.rounding
+
+
+@kernel
+def _keep_reaching(
+    tiles: Tiles, shortlist: Shortlist, boxes: Boxes, index: int, sieve: Sieve, lane: int
+) -> None:
+    """Keep the units whose balls meet the box."""
+    centre, half = boxes.centre[index], boxes.half[index]
+    radius, offset = load(boxes.radius, (index, lane)), load(boxes.offset, (index, lane))
+    for i in range(sieve.count[0]):
+        unit, outside = shortlist.table[sieve.units[i]], floats(0)
+        for k in range(len(unit)):
+            step = maximum(abs(load(centre, (k, lane)) - unit[k]) - load(half, (k, lane)), 0)
+            outside = fma(step, step, outside)
+        limit = reach_squared(tiles, floats(shortlist.radii[sieve.units[i]]), radius, offset)
+        sieve.kept[i] |= (bits(limit < outside) ^ _ALL_LANES) << lane
+
+
+@kernel
+def _keep_all(tiles: Tiles, table: np.ndarray, sieve: Sieve, lane: int) -> None:
+    """Rows that lack different features share no box."""
+    for i in range(sieve.count[0]):
+        store(sieve.gaps, (i, lane), floats(0))
+        sieve.kept[i] = -1
+    store(sieve.slack, lane, floats(0))

@@ -1,0 +1,264 @@
+"""Vectors for Numba, so that kernels can be plain functions that keep their sums in registers.
+
+A vector is `LANES` float32, which is several machine registers, or `DOUBLES` float64. Operators
+work lane by lane, and a scalar operand is repeated across the lanes. Nothing checks bounds.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+
+def _lanes() -> int:
+    """The widest vector of which four sums, and an operand, fit the target's registers."""
+    features = numba.config.CPU_FEATURES
+    if features is None:
+        features = get_host_cpu_features()
+    if "+avx512f" in features:
+        return 64
+    return 16 if "+avx" in features or "+neon" in features else 8
+
+
+LANES = _lanes()
+DOUBLES = 8
+Lanes = Any  # a vector, in a kernel's annotations
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile `function` on first use. It allocates nothing, so it counts no references."""
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # no folder is writable, as in a read-only container
+        return numba.njit(**options)(function)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: types.Type, width: int) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(f"Vector({dtype}, {width})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        lane = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(lane, vector.width))
+
+
+_FLOATS, _DOUBLES = Vector(types.float32, LANES), Vector(types.float64, DOUBLES)
+_I32 = ir.IntType(32)
+
+
+def _repeat(builder: Any, scalar: Any, width: int) -> Any:
+    one = builder.insert_element(ir.VectorType(scalar.type, width)(None), scalar, _I32(0))
+    return builder.shuffle_vector(one, one, ir.VectorType(_I32, width)(None))
+
+
+def _llvm(builder: Any, name: str, returns: Any, *args: Any) -> Any:
+    """Call an LLVM intrinsic that is overloaded on the type of its last argument."""
+    vector = args[-1].type
+    suffix = f"v{vector.count}{vector.element.intrinsic_name}"
+    suffix += ".p0" if name == "masked.load" else ""
+    signature = ir.FunctionType(returns, [arg.type for arg in args])
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}")
+    flags = {"vector.reduce.fadd": ("reassoc",), "vector.reduce.fmin": ("nnan",)}.get(name, ())
+    return builder.call(function, args, fastmath=flags)
+
+
+def _lanewise(function: Any, emit: Callable[..., Any], *, compares: bool = False) -> Any:
+    """Let `function` take vectors, by ``emit(builder, *operands)``."""
+
+    def vector_among(operands: Any) -> Any:
+        vectors = (o for o in operands if isinstance(o, Vector) and o.dtype != types.boolean)
+        return next(vectors, None)
+
+    @type_callable(function)
+    def _(context: Any) -> Any:
+        def result(a: Any, b: Any = None, c: Any = None) -> Any:
+            vector = vector_among((a, b, c))
+            return Vector(types.boolean, vector.width) if vector and compares else vector
+
+        return result
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = vector_among(signature.args)
+        operands = [
+            arg
+            if isinstance(kind, Vector)
+            else _repeat(builder, context.cast(builder, arg, kind, vector.dtype), vector.width)
+            for arg, kind in zip(args, signature.args, strict=True)
+        ]
+        return emit(builder, *operands)
+
+    lower_builtin(function, Vector, types.VarArg(types.Any))(lower)
+    lower_builtin(function, types.Number, Vector, types.VarArg(types.Any))(lower)
+    return function
+
+
+def _primitive(emit: Callable[..., Any]) -> Any:
+    """Make a lanewise function of its emitter, which is only ever called by the compiler."""
+    return _lanewise(emit, emit)
+
+
+for _operator, _in_place, _emit in [
+    (operator.add, operator.iadd, ir.IRBuilder.fadd),
+    (operator.sub, operator.isub, ir.IRBuilder.fsub),
+    (operator.mul, operator.imul, ir.IRBuilder.fmul),
+    (operator.truediv, operator.itruediv, ir.IRBuilder.fdiv),
+]:
+    _lanewise(_operator, _emit)
+    _lanewise(_in_place, _emit)
+_lanewise(abs, lambda b, x: _llvm(b, "fabs", x.type, x))
+_lanewise(operator.lt, lambda b, x, y: b.fcmp_ordered("<", x, y), compares=True)
+_lanewise(operator.eq, lambda b, x, y: b.fcmp_ordered("==", x, y), compares=True)
+
+
+@_primitive
+def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c"""
+    return _llvm(builder, "fmuladd", a.type, a, b, c)
+
+
+@_primitive
+def where(builder: Any, mask: Any, a: Any, b: Any) -> Any:
+    return builder.select(mask, a, b)
+
+
+@_primitive
+def minimum(builder: Any, a: Any, b: Any) -> Any:
+    """The smaller, or `b` if either is NaN."""
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+@_primitive
+def maximum(builder: Any, a: Any, b: Any) -> Any:
+    """The larger, or `b` if either is NaN."""
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+@_primitive
+def sqrt(builder: Any, x: Any) -> Any:
+    return _llvm(builder, "sqrt", x.type, x)
+
+
+@_primitive
+def signed(builder: Any, size: Any, x: Any) -> Any:
+    """size * sign(x), for size >= 0"""
+    zero = x.type(None)
+    with_sign = _llvm(builder, "copysign", x.type, size, x)
+    return builder.select(builder.fcmp_ordered("==", x, zero), zero, with_sign)
+
+
+def _splat(vector: Vector) -> Any:
+    @intrinsic
+    def splat(typing: Any, value: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            scalar = context.cast(builder, args[0], value, vector.dtype)
+            return _repeat(builder, scalar, vector.width)
+
+        return vector(value), emit
+
+    return splat
+
+
+floats, doubles = _splat(_FLOATS), _splat(_DOUBLES)
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """The address of ``args[0][args[1]]``, where the index is an integer or a tuple of them."""
+    array, index = signature.args[:2]
+    if isinstance(index, types.BaseTuple):
+        parts = list(zip(cgutils.unpack_tuple(builder, args[1]), index, strict=True))
+    else:
+        parts = [(args[1], index)]
+    indices = [context.cast(builder, value, kind, types.intp) for value, kind in parts]
+    data = context.make_array(array)(context, builder, args[0])
+    return cgutils.get_item_pointer(context, builder, array, data, indices)
+
+
+@intrinsic
+def _load(typing: Any, array: Any, index: Any) -> Any:
+    vector = _FLOATS if array.dtype == types.float32 else _DOUBLES
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = context.get_value_type(vector)
+        address = builder.bitcast(_address(context, builder, signature, args), kind.as_pointer())
+        return builder.load(address, align=4, typ=kind)
+
+    return vector(array, index), emit
+
+
+@intrinsic
+def _store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, signature, args)
+        builder.store(args[2], builder.bitcast(address, args[2].type.as_pointer()), align=4)
+
+    return types.none(array, index, vector), emit
+
+
+@intrinsic
+def _widen(typing: Any, array: Any, index: Any, count: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.VectorType(ir.FloatType(), DOUBLES)
+        address = builder.bitcast(_address(context, builder, signature, args), kind.as_pointer())
+        wanted = _repeat(builder, context.cast(builder, args[2], count, types.int32), DOUBLES)
+        lane = ir.VectorType(_I32, DOUBLES)(list(range(DOUBLES)))
+        mask = builder.icmp_signed("<", lane, wanted)
+        values = _llvm(builder, "masked.load", kind, address, _I32(4), mask, kind(None))
+        return builder.fpext(values, context.get_value_type(_DOUBLES))
+
+    return _DOUBLES(array, index, count), emit
+
+
+@intrinsic
+def _total(typing: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lane = args[0].type.element
+        return _llvm(builder, "vector.reduce.fadd", lane, lane(-0.0), args[0])
+
+    return vector.dtype(vector), emit
+
+
+@intrinsic
+def _smallest(typing: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _llvm(builder, "vector.reduce.fmin", args[0].type.element, args[0])
+
+    return vector.dtype(vector), emit
+
+
+@intrinsic
+def _bits(typing: Any, mask: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.zext(builder.bitcast(args[0], ir.IntType(mask.width)), ir.IntType(64))
+
+    return types.int64(mask), emit
+
+
+@intrinsic
+def _lowest_bit(typing: Any, word: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.true_bit)
+
+    return types.int64(types.int64), emit
+
+
+# load(array, index) and store(array, index, vector) move the vector that starts at that element.
+load: Any = _load
+store: Any = _store
+# widen(array, index, count): `count` float32 as doubles, then zeros.
+widen: Any = _widen
+# total(vector), smallest(vector): over its lanes.
+total: Any = _total
+smallest: Any = _smallest
+# bits(mask): an integer with a bit for each true lane. lowest_bit(word): the first one's place.
+bits: Any = _bits
+lowest_bit: Any = _lowest_bit

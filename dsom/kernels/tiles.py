@@ -1,0 +1,184 @@
+"""Rows arranged for the search: sorted so that neighbours share a block, with a box round each.
+
+A *block* is 64 rows, stored transposed so that a vector's lanes are rows. A *group* is 64 blocks,
+and their boxes are stored the same way, so that lanes are boxes. So are the boxes of 64 groups.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dsom.kernels.frame import Frame, rounding
+from dsom.kernels.simd import DOUBLES, LANES, floats, fma, kernel, load, store
+
+BLOCK = 64
+GROUP = BLOCK * BLOCK
+_SORT_AXES = 16
+_BUCKETS = 256
+
+
+class Boxes(NamedTuple):
+    centre: np.ndarray  # (n / 64, width, 64)
+    half: np.ndarray  # (n / 64, width, 64): half of each side
+    radius: np.ndarray  # (n / 64, 64): of a ball about the centre that holds the rows
+    offset: np.ndarray  # (n / 64, 64): the centre's distance from the origin
+
+
+class Tiles(NamedTuple):
+    rows: np.ndarray  # (n, features), in the data's own axes
+    weights: np.ndarray  # (n,) sample weights, or empty for ones
+    order: np.ndarray  # (n,) each row's place in the input
+    points: np.ndarray  # (blocks, width, 64): the rows in the frame, less their block's centre
+    blocks: Boxes
+    groups: Boxes
+    rounding: float
+    screens: bool
+    gappy: bool  # rows have missing values, and points are [x, present] about the origin
+
+
+def aligned(shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
+    """An empty array that starts on a cache line, and that a vector may read past the end of."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    memory = np.empty(size + 64 + 4 * BLOCK, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def padded(n: int, multiple: int = DOUBLES) -> int:
+    return -(-n // multiple) * multiple
+
+
+def arrange(
+    rows: np.ndarray, weights: np.ndarray | None, chosen: np.ndarray, frame: Frame, gappy: bool
+) -> Tiles:
+    """Tile the `chosen` rows, which are all complete or all `gappy`."""
+    order = chosen.astype(np.uint32)
+    if gappy:
+        present = ~np.isnan(rows)
+        points = np.hstack([np.where(present, rows, 0), present], dtype=np.float32)
+    else:
+        points = frame.project(rows)
+        scratch = np.empty_like(order), np.empty(len(order), np.float32)
+        _sort(points, order, *scratch, np.empty(_BUCKETS + 1, int), np.empty((256, 2), int))
+    n_blocks, width = -(-len(order) // BLOCK), points.shape[1]
+    tiled = aligned((n_blocks, width, BLOCK))
+    low, high = np.empty((2, n_blocks, width), np.float32)
+    radius = np.empty(n_blocks, np.float32)
+    _fill_blocks(points, order, not gappy, tiled, low, high, radius, aligned((BLOCK,)))
+    starts = np.arange(0, n_blocks, BLOCK)
+    group_low, group_high = np.minimum.reduceat(low, starts), np.maximum.reduceat(high, starts)
+    group_radius = np.linalg.norm(group_high - group_low, axis=1) / 2
+    return Tiles(
+        rows=np.take(rows, order, axis=0, out=aligned((len(order), rows.shape[1])), mode="clip"),
+        weights=np.empty(0) if weights is None else weights[order],
+        order=order,
+        points=tiled,
+        blocks=_boxes(low, high, radius),
+        groups=_boxes(group_low, group_high, group_radius),
+        rounding=rounding(rows.shape[1], width),
+        screens=frame.screens and not gappy,
+        gappy=gappy,
+    )
+
+
+def _boxes(low: np.ndarray, high: np.ndarray, radius: np.ndarray) -> Boxes:
+    # Spare lanes repeat the last box.
+    index = np.minimum(np.arange(padded(len(low), BLOCK)), len(low) - 1).reshape(-1, BLOCK)
+    centre, half = (low + high) / 2, (high - low) / 2
+    in_lanes = aligned((2, len(index), low.shape[1], BLOCK))
+    in_lanes[0], in_lanes[1] = centre[index].swapaxes(1, 2), half[index].swapaxes(1, 2)
+    return Boxes(in_lanes[0], in_lanes[1], radius[index], np.linalg.norm(centre, axis=1)[index])
+
+
+@kernel
+def _sort(
+    points: np.ndarray,
+    order: np.ndarray,
+    moved: np.ndarray,
+    keys: np.ndarray,
+    starts: np.ndarray,
+    stack: np.ndarray,
+) -> None:
+    """Put `order` in k-d order, cutting only between groups, and within them between blocks.
+
+    A cut need not be at the exact median, so one counting sort on a coarse key makes it.
+    """
+    stack[0, 0], stack[0, 1], depth = 0, len(order), 1
+    while depth:
+        depth -= 1
+        first, past = stack[depth, 0], stack[depth, 1]
+        part, n = order[first:past], past - first
+        if n <= BLOCK:
+            continue
+        axis, low, high = _widest_axis(points, part)
+        buckets = min(_BUCKETS, n // 4)
+        scale = np.float32((buckets - 2) / max(high - low, 1e-30))
+        for i in range(n):
+            key = (points[part[i], axis] - low) * scale + np.float32(1)
+            keys[i] = min(key, np.float32(buckets - 1)) if key > 0 else 0
+        starts[: buckets + 1] = 0
+        for i in range(n):
+            starts[np.uint32(keys[i]) + np.uint32(1)] += 1
+        for bucket in range(buckets):
+            starts[bucket + 1] += starts[bucket]
+        for i in range(n):
+            bucket = np.uint32(keys[i])
+            moved[np.uint64(starts[bucket])] = part[i]
+            starts[bucket] += 1
+        for i in range(n):
+            part[i] = moved[i]
+        whole = GROUP if n > GROUP else BLOCK
+        cut = first + (n + whole) // (2 * whole) * whole
+        stack[depth, 1], stack[depth + 1, 0], stack[depth + 1, 1] = cut, cut, past
+        depth += 2
+
+
+@kernel
+def _widest_axis(points: np.ndarray, part: np.ndarray) -> tuple[int, float, float]:
+    """The axis along which a few of the rows are farthest apart, and their range on it."""
+    step = max(len(part) // 64, 8)
+    best, widest, best_low, best_high = 0, np.float32(-1), np.float32(0), np.float32(0)
+    for axis in range(min(points.shape[1], _SORT_AXES)):
+        low = high = last = points[part[0], axis]
+        width = np.float32(0)
+        for i in range(step, len(part), step):
+            value = points[part[i], axis]
+            low, high = min(low, value), max(high, value)
+            width += abs(value - points[part[i // 2], axis]) + abs(value - last)
+            last = value
+        if width > widest:
+            best, widest, best_low, best_high = axis, width, low, high
+    return best, best_low, best_high
+
+
+@kernel
+def _fill_blocks(
+    points: np.ndarray,
+    order: np.ndarray,
+    centred: bool,
+    tiled: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    radius: np.ndarray,
+    squared: np.ndarray,
+) -> None:
+    for block in range(len(tiled)):
+        out, lows, highs = tiled[block], low[block], high[block]
+        lows[:], highs[:] = np.inf, -np.inf
+        for lane in range(BLOCK):  # spare lanes repeat the last row
+            point = points[order[min(block * BLOCK + lane, len(order) - 1)]]
+            for k in range(len(point)):
+                out[k, lane] = point[k]
+                lows[k], highs[k] = min(lows[k], point[k]), max(highs[k], point[k])
+        for lane in range(0, BLOCK, LANES):
+            length = floats(0)
+            for k in range(len(lows)):
+                centre = (lows[k] + highs[k]) / np.float32(2) if centred else np.float32(0)
+                x = load(out, (k, lane)) - centre
+                store(out, (k, lane), x)
+                length = fma(x, x, length)
+            store(squared, lane, length)
+        longest = np.float32(0)
+        for lane in range(BLOCK):
+            longest = max(longest, squared[lane])
+        radius[block] = np.sqrt(longest)

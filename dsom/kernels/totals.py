@@ -1,0 +1,60 @@
+"""What a chunk makes of the search: each row's winners, or sums for each unit."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dsom.kernels.search import Search, find_nearest
+from dsom.kernels.simd import DOUBLES, doubles, fma, kernel, load, store, where, widen
+from dsom.kernels.tiles import BLOCK, Tiles
+
+
+class WinnerSums(NamedTuple):
+    """Sums, with sample weights, over the rows that each unit wins. They add across chunks."""
+
+    hits: np.ndarray  # (M,) float64, exact for counts below 2^53
+    distances: np.ndarray  # (M,)
+    squares: np.ndarray  # (M,): of distances
+    values: np.ndarray  # (M, features), or (M, 0) when not asked for
+    counts: np.ndarray  # (M, features): the hits that have each feature; (M, 0) if all do
+
+
+@kernel
+def assign(tiles: Tiles, search: Search, winners: np.ndarray, distances: np.ndarray) -> None:
+    for block in range(len(tiles.points)):
+        for row in range(find_nearest(tiles, block, search)):
+            place = tiles.order[block * BLOCK + row]
+            for rank in range(winners.shape[1]):
+                winners[place, rank] = search.winners[rank, row]
+                distances[place, rank] = np.sqrt(search.squared[rank, row])
+
+
+@kernel
+def add_winner_sums(tiles: Tiles, search: Search, sums: WinnerSums) -> None:
+    for block in range(len(tiles.points)):
+        add_block(tiles, block, find_nearest(tiles, block, search), search, sums)
+
+
+@kernel
+def add_block(tiles: Tiles, block: int, n_rows: int, search: Search, sums: WinnerSums) -> None:
+    """`sums.values` and `sums.counts` are padded to whole vectors."""
+    values, counts = sums.values, sums.counts
+    for i in range(n_rows):
+        row, unit, squared = block * BLOCK + i, search.winners[0, i], search.squared[0, i]
+        weight = weight_of(tiles, row)
+        sums.hits[unit] += weight
+        sums.distances[unit] += weight * np.sqrt(squared)
+        sums.squares[unit] += weight * squared
+        for k in range(0, values.shape[1], DOUBLES):
+            x = widen(tiles.rows, (row, k), tiles.rows.shape[1] - k)
+            if counts.shape[1]:
+                store(
+                    counts, (unit, k), load(counts, (unit, k)) + where(x == x, doubles(weight), 0)
+                )
+                x = where(x == x, x, 0)
+            store(values, (unit, k), fma(x, weight, load(values, (unit, k))))
+
+
+@kernel
+def weight_of(tiles: Tiles, row: int) -> float:
+    return tiles.weights[np.uint64(row)] if len(tiles.weights) else 1.0

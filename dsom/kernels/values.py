@@ -1,0 +1,66 @@
+"""Single passes over raw values, in any float type and memory order."""
+
+import numpy as np
+
+from dsom.kernels.simd import kernel
+
+
+@kernel
+def add_moments(values: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+    """For each feature, over the rows that have it: `out` holds an origin, and gets the weight,
+    the sums of offsets from the origin and of their squares, and the least and greatest value."""
+    origin, mass, first, second, low, high = out[0], out[1], out[2], out[3], out[4], out[5]
+    for i in range(len(values)):
+        weight = weights[i] if len(weights) else 1.0
+        if weight == 0:
+            continue
+        for k in range(values.shape[1]):
+            value = np.float64(values[i, k])
+            present = value == value
+            offset = value - origin[k] if present else 0.0
+            mass[k] += weight if present else 0.0
+            first[k] += weight * offset
+            second[k] += weight * offset * offset
+            low[k] = value if value < low[k] else low[k]
+            high[k] = value if value > high[k] else high[k]
+
+
+@kernel
+def shift_and_scale(
+    values: np.ndarray, centre: np.ndarray, gain: np.ndarray, out: np.ndarray
+) -> int:
+    """``out = (values - centre) * gain``, rounded once. Counts the results that are not finite."""
+    bad = 0
+    for i in range(len(values)):
+        for k in range(values.shape[1]):
+            out[i, k] = (values[i, k] - centre[k]) * gain[k]
+            bad += not abs(out[i, k]) < np.inf
+    return bad
+
+
+@kernel
+def hash_rows(values: np.ndarray, out: np.ndarray) -> None:
+    """64 bits for each row, from its numbers alone: float32 and float64 copies of it agree."""
+    for i in range(len(values)):
+        mixed = np.uint64(0)
+        for k in range(values.shape[1]):
+            value = np.float64(values[i, k]) + 0.0  # -0 is 0
+            word = np.float64(value if value == value else np.inf).view(np.uint64)
+            word = (word ^ word >> np.uint64(32)) + np.uint64(k + 1) * np.uint64(0x9E3779B97F4A7C15)
+            word = (word ^ word >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+            word = (word ^ word >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+            mixed += word ^ word >> np.uint64(31)
+        out[i] = mixed
+
+
+def row_hashes(values: np.ndarray) -> np.ndarray:
+    out = np.empty(len(values), np.uint64)
+    hash_rows(read_only(values), out)
+    return out
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """A view that cannot be written, so that a kernel is compiled for one kind of array."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

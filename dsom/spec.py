@@ -1,0 +1,143 @@
+"""Every setting that decides a run's result, declared once, and which rule supports what."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator, model_validator
+
+from dsom.errors import InvalidValue
+from dsom.lattice import Lattice
+from dsom.schedule import MAX_EPOCHS, Cooling, Monitor, Settings
+
+MAX_UNITS = 1_000_000
+MAX_FEATURES = 10_000_000
+
+_BATCH = {"sample weights", "data larger than one worker", "device='cuda'"}
+SUPPORT: dict[tuple[str, str], set[str]] = {
+    ("som", "batch"): {*_BATCH, "missing values", "metric='cosine'"},
+    ("som", "sequential"): {"metric='cosine'"},
+    ("kmer", "batch"): {*_BATCH, "schedule='ov'"},
+    ("kmer", "sequential"): {"schedule='ov'"},
+    ("kmeans", "batch"): {*_BATCH, "missing values"},
+    ("kmeans", "sequential"): set(),
+}
+RULE_NAMES = {"som": "SOM", "kmer": "kMER", "kmeans": "k-means"}
+
+Count = Annotated[int, Field(ge=1)]
+
+
+class Spec(Settings):
+    """What to train. Two runs with equal specs and equal data give equal maps.
+
+    Parameters
+    ----------
+    rule
+        The learning rule.
+    shape
+        Rows and columns of units. By default near-square, with about 5 sqrt(rows) units.
+    schedule
+        How the neighbourhood range falls.
+    algorithm
+        Update once an epoch, or after every row.
+    lattice
+        How the units are packed.
+    toroidal
+        Join the lattice's opposite edges.
+    neighborhood
+        How a winner's pull falls off across the lattice.
+    init
+        Start on the data's principal plane, or from sampled rows.
+    scale
+        How features are scaled. "auto" standardises a table's columns and leaves an array alone.
+    metric
+        The distance between a row and a unit.
+    sample_dims
+        The dimensions of a field that index samples. By default time, else the first.
+    random_state
+        The seed of every random choice.
+    rho
+        kMER: the mean number of active units for a row.
+    n_init
+        k-means: how many starts go side by side.
+    max_iter
+        k-means: the most epochs for one start.
+    tol
+        k-means: stop once the centres' summed squared moves fall to this share of the variance.
+    """
+
+    rule: Literal["som", "kmer", "kmeans"] = "som"
+    shape: tuple[Count, Count] | None = None
+    schedule: Cooling | Monitor = Monitor()
+    algorithm: Literal["batch", "sequential"] = "batch"
+    lattice: Literal["rect", "hex"] = "rect"
+    toroidal: bool = False
+    neighborhood: Literal["gaussian", "bubble"] = "gaussian"
+    init: Literal["pca", "sample", "given"] = "pca"
+    scale: Literal["auto", "standard", "range"] | None = "auto"
+    metric: Literal["euclidean", "cosine"] = "euclidean"
+    sample_dims: tuple[str, ...] | None = None
+    random_state: Annotated[int, Field(ge=0)] = 0
+    rho: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 2.0
+    n_init: Annotated[int, Field(ge=1, le=1000)] = 10
+    max_iter: Annotated[int, Field(ge=1, le=MAX_EPOCHS)] = 300
+    tol: Annotated[float, Field(ge=0)] = 1e-4
+
+    @field_validator("schedule", mode="before")
+    @classmethod
+    def _name_a_schedule(cls, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return Cooling(**value) if "epochs" in value else Monitor(**value)
+        if isinstance(value, Cooling | Monitor):
+            return value
+        if value not in ("auto", "udl", "ov"):
+            raise ValueError(
+                f"schedule={value!r}: give 'auto', 'udl', 'ov', a Monitor or Cooling(epochs)"
+            )
+        return Monitor(value)
+
+    @field_validator("sample_dims", mode="before")
+    @classmethod
+    def _allow_one_name(cls, value: Any) -> Any:
+        return (value,) if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _is_supported(self) -> "Spec":
+        if self.metric == "cosine":
+            self.require("metric='cosine'")
+        if isinstance(self.schedule, Monitor) and self.schedule.criterion == "ov":
+            self.require("schedule='ov'")
+        if self.shape is not None:
+            self._lattice(*self.shape)
+        return self
+
+    @property
+    def monitored(self) -> bool:
+        return self.rule != "kmeans" and isinstance(self.schedule, Monitor)
+
+    def require(self, ability: str, why: str = "") -> None:
+        """Refuse unless this rule supports `ability`, and name the rules that do."""
+        if ability not in SUPPORT[self.rule, self.algorithm]:
+            able = [f"{a} {RULE_NAMES[r]}" for (r, a), has in SUPPORT.items() if ability in has]
+            raise InvalidValue(
+                f"{self.algorithm} {RULE_NAMES[self.rule]} does not support {ability}{why}; "
+                f"these do: {', '.join(able)}"
+            )
+
+    def lattice_for(self, n_rows: int) -> Lattice:
+        """The lattice of `shape`, or the default one for this many rows."""
+        if self.shape is not None:
+            return self._lattice(*self.shape)
+        units = max(1, int(min(5 * math.sqrt(n_rows), 2500, n_rows / 2)))
+        rows = math.isqrt(units)
+        if self.lattice == "hex" and self.toroidal:
+            rows = max(2, rows - rows % 2)
+        fewest_cols = math.floor(self.rho / rows) + 1 if self.rule == "kmer" else 1
+        return self._lattice(rows, max(units // rows, fewest_cols))
+
+    def _lattice(self, rows: int, cols: int) -> Lattice:
+        if rows * cols > MAX_UNITS:
+            raise InvalidValue(f"a {rows} x {cols} map is past the limit of {MAX_UNITS:,} units")
+        if self.rule == "kmer" and self.rho >= rows * cols:
+            raise InvalidValue(f"rho={self.rho:g} must be below the number of units, {rows * cols}")
+        return Lattice(rows, cols, self.lattice, self.toroidal)
