@@ -1,0 +1,102 @@
+"""What a learning rule is: a way to turn sums over the data into the next state."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from dsom.kernels.chunk import Units
+from dsom.kernels.frame import Frame
+from dsom.kernels.kmer import Activity
+from dsom.kernels.totals import WinnerSums
+from dsom.lattice import Lattice
+from dsom.spec import Spec
+
+T = TypeVar("T")
+
+
+class Facts(NamedTuple):
+    """What a rule may know of the data beforehand, in working units."""
+
+    frame: Frame
+    gaps: bool  # whether any value is missing
+    variance: float  # summed over features
+    lightest: float  # the least sample weight
+    pilot: np.ndarray  # a few sampled rows
+
+
+class Data(Protocol):
+    @property
+    def weight(self) -> float:
+        """The number of rows, or the sum of their weights."""
+
+    def total(self, statistic: Callable[[Any], T]) -> T:
+        """The sum of ``statistic(chunk)`` over all chunks, wherever they are."""
+
+
+class State(NamedTuple):
+    """All that a rule carries from one epoch to the next, in working units."""
+
+    weights: np.ndarray  # (M, features)
+    radii: np.ndarray | None = None  # (M,)
+    moved: np.ndarray | None = None  # (M,): how far each weight has gone since its radius was set
+    step: np.ndarray | None = None  # (M, features)
+    lean: np.ndarray | None = None  # (M, features): the way that each weight went last
+
+
+class Epoch(NamedTuple):
+    number: int
+    sigma: float
+    cooling: float  # how much the range has just fallen, in ln sigma
+    progress: float  # from 0 to 1 over the run
+
+
+class Pass(NamedTuple):
+    """What one pass over the data showed of a state."""
+
+    winners: WinnerSums
+    activity: Activity | None = None
+    radii: np.ndarray | None = None  # that `activity` was counted with
+
+    def without_values(self) -> "Pass":
+        """Less the sums that only the update needed, which are as large as the map."""
+        nothing = np.empty((0, 0))
+        return self._replace(winners=self.winners._replace(values=nothing, counts=nothing))
+
+    def figures(self, unit: float) -> dict[str, float]:
+        """`unit` is the length of one working unit, in scaled units."""
+        weight = self.winners.hits.sum()
+        figures = {
+            "quantization_error": self.winners.distances.sum() / weight * unit,
+            "distortion": self.winners.squares.sum() / weight * unit * unit,
+            "dataload_sd": self.winners.hits.std(),
+        }
+        if self.activity is not None:
+            mean, square = self.activity.overlap / weight
+            spread = np.sqrt(max(square - mean**2, 0))
+            figures["overlap_variability"] = spread / mean if mean else np.nan
+            figures["mean_active"] = mean
+        return {name: float(value) for name, value in figures.items()}
+
+
+@dataclass(frozen=True)
+class Rule(ABC):
+    spec: Spec
+    lattice: Lattice
+    facts: Facts
+
+    def start(self, weights: np.ndarray) -> State:
+        return State(weights)
+
+    @abstractmethod
+    def epoch(self, state: State, data: Data, epoch: Epoch) -> tuple[State, Pass]:
+        """The next state, and what the pass showed of this one."""
+
+    @abstractmethod
+    def assess(self, state: State, data: Data) -> tuple[State, Pass]:
+        """A pass that moves no weight. Radii are brought up to date."""
+
+    def units(self, state: State) -> Units:
+        return Units.of(state.weights, self.facts.frame)

@@ -1,0 +1,55 @@
+"""Van Hulle's kernel-based maximum entropy rule, in batches."""
+
+from operator import methodcaller
+
+import numpy as np
+
+from dsom.kernels.chunk import KmerSums
+from dsom.rules.base import Data, Epoch, Pass, Rule, State
+from dsom.rules.radii import first_radii, fit_radii
+
+
+class BatchKmer(Rule):
+    """Each radius holds rho / M of the rows, and each weight moves towards a weighted median:
+
+    w += step * (A / H) * (G / H), with H = sum h, G = sum h sign(v - w), A = sum h |v - w|.
+    """
+
+    def start(self, weights: np.ndarray) -> State:
+        radii = first_radii(weights, self.facts.pilot, self.spec.rho / len(weights))
+        return State(weights, radii, radii, np.ones_like(weights), np.zeros_like(weights))
+
+    def epoch(self, state: State, data: Data, epoch: Epoch) -> tuple[State, Pass]:
+        stencil = self.lattice.stencil(epoch.sigma, self.spec.neighborhood)
+        state, sums = self._measure(state, data, stencil)
+        pull = np.where(sums.signs.pull > 0, sums.signs.pull, 1)  # if H is 0, so are G and A
+        imbalance, deviation = sums.signs.sign / pull, sums.signs.deviation / pull
+
+        # Beside a sharp peak with a far tail, A / H overshoots the median for ever. So the step
+        # halves when G turns round, and otherwise grows back, faster while cooling moves the
+        # goal. `lean` is G's sign, softened so that rounding cannot decide it.
+        lean = imbalance / (np.abs(imbalance) + 1e-3)
+        agreement = lean * state.lean
+        step = state.step * np.where(agreement < 0, 2.0, 1.2) ** agreement
+        step = np.minimum(step + epoch.cooling, 1)
+
+        move = step * deviation * imbalance
+        moved = np.linalg.norm(move, axis=1)
+        after = State(state.weights + move, state.radii, moved, step, lean)
+        return after, Pass(sums.winners, sums.activity, state.radii)
+
+    def assess(self, state: State, data: Data) -> tuple[State, Pass]:
+        state, sums = self._measure(state, data, None)
+        return state, Pass(sums.winners, sums.activity, state.radii)
+
+    def _measure(
+        self, state: State, data: Data, stencil: np.ndarray | None
+    ) -> tuple[State, KmerSums]:
+        """Radii that are even one epoch old make the rule oscillate, so they are set first."""
+        assert state.radii is not None
+        assert state.moved is not None
+        units = self.units(state)
+        share = self.spec.rho * data.weight / self.lattice.size
+        radii = fit_radii(data, units, state.radii, state.moved, share, self.facts.lightest)
+        sums = data.total(methodcaller("kmer_sums", units, radii, stencil))
+        return state._replace(radii=radii, moved=np.zeros_like(radii)), sums

@@ -1,0 +1,38 @@
+"""Kohonen's batch rule. At range 0 it is Lloyd's k-means."""
+
+from operator import methodcaller
+
+import numpy as np
+
+from dsom.rules.base import Data, Epoch, Pass, Rule, State
+
+_VANISHED = 1e-290  # below this, a denominator has lost its digits to underflow
+
+
+class BatchSom(Rule):
+    """w_i = sum_j L(i, j) S_j / sum_j L(i, j) n_j, where unit j wins n_j rows that sum to S_j."""
+
+    def start(self, weights: np.ndarray) -> State:
+        return State(self._on_sphere(weights))
+
+    def epoch(self, state: State, data: Data, epoch: Epoch) -> tuple[State, Pass]:
+        sums = data.total(methodcaller("winner_sums", self.units(state), gaps=self.facts.gaps))
+        counts = sums.counts if self.facts.gaps else sums.hits[:, None]
+        above = self.lattice.smooth(sums.values, epoch.sigma, self.spec.neighborhood)
+        below = self.lattice.smooth(counts, epoch.sigma, self.spec.neighborhood)
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            weights = above / below
+        if below.min() <= _VANISHED:
+            np.copyto(weights, state.weights, where=below <= _VANISHED)
+        return State(self._on_sphere(weights)), Pass(sums)
+
+    def assess(self, state: State, data: Data) -> tuple[State, Pass]:
+        return state, Pass(data.total(methodcaller("winner_sums", self.units(state), values=False)))
+
+    def _on_sphere(self, weights: np.ndarray) -> np.ndarray:
+        """Among unit vectors, the nearest is the one with the largest cosine."""
+        if self.spec.metric != "cosine":
+            return weights
+        lengths = np.linalg.norm(weights, axis=1, keepdims=True)
+        # Opposite rows can cancel. Any direction then serves as well as another.
+        return np.where(lengths > 0, weights, self.facts.pilot[0]) / np.where(lengths, lengths, 1)
