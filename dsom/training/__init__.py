@@ -1,0 +1,1 @@
+"""One resumable loop for every rule, on threads or on a cluster."""

@@ -1,0 +1,186 @@
+"""Values that live in pieces, wherever Dask runs them. All of training's task graphs are here."""
+
+import os
+import sys
+import threading
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any, TypeVar
+
+import dask
+import dask.local
+import dask.threaded
+from dask.base import get_scheduler
+from dask.system import CPU_COUNT
+from dask.task_spec import DataNode, Task, TaskRef
+
+from dsom.data.rows import Rows
+from dsom.kernels.blas import one_blas_thread
+
+T = TypeVar("T")
+_FAN_IN = 8
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """A sequence of values, as a graph that gives them. Nothing runs until it is asked for."""
+
+    graph: dict[Any, Any]
+    keys: list[Any]
+    get: Callable[..., Any]
+
+    @classmethod
+    def of(cls, values: Iterable[Any], get: Callable[..., Any] = dask.local.get_sync) -> "Pieces":
+        name = _name("piece")
+        graph = {(name, i): DataNode((name, i), value) for i, value in enumerate(values)}
+        return cls(graph, list(graph), get)
+
+    @classmethod
+    def of_rows(cls, rows: Rows) -> "Pieces":
+        """An input's blocks, on the current `distributed.Client`, else on threads."""
+        get = current_scheduler()
+        if rows.resident is not None:
+            return cls.of(rows.resident, get)
+        graph: dict[Any, Any] = {}
+        for layer in {id(x): x for block in rows.blocks for x in _layers(block)}.values():
+            graph.update(layer)
+        return cls(graph, [block.key for block in rows.blocks], get)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @property
+    def client(self) -> Any:
+        return client_of(self.get)
+
+    def __getitem__(self, indices: Iterable[int]) -> "Pieces":
+        return replace(self, keys=[self.keys[i] for i in indices])
+
+    def map(self, name: str, function: Callable[..., Any], *each: Sequence[Any]) -> "Pieces":
+        """``function(piece, *its items of each)``. The function enters the graph once."""
+        shared, name = _name(f"{name}-with"), _name(name)
+        tasks = [
+            Task((name, i), _call, TaskRef(shared), TaskRef(key), *(DataNode(None, x) for x in own))
+            for i, (key, *own) in enumerate(zip(self.keys, *each, strict=True))
+        ]
+        return self._extended(tasks, {shared: DataNode(shared, function)})
+
+    def join(self, name: str, function: Callable[..., Any], size: int) -> "Pieces":
+        """``function(*pieces)`` for each run of `size` consecutive pieces."""
+        name = _name(name)
+        return self._extended(
+            [
+                Task((name, i), _call, function, *map(TaskRef, self.keys[i : i + size]))
+                for i in range(0, len(self), size)
+            ]
+        )
+
+    def compute(self) -> list[Any]:
+        alone = len(self) == 1 and self.client is None  # spare a small job the change of thread
+        return list((dask.local.get_sync if alone else self.get)(self.graph, self.keys))
+
+    def hold(self) -> "Pieces":
+        """Compute and keep them. A cluster rebuilds from the graph what a dying worker loses."""
+        if self.client is None:
+            return Pieces.of(self.compute(), self.get)
+        # In-memory input travels in the graph on purpose: scattered data cannot be rebuilt.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
+            futures = self.client.get(self.graph, self.keys, sync=False)
+        return replace(self, graph=dict(zip(self.keys, futures, strict=True)))
+
+    def release(self) -> None:
+        """Free what `hold` kept, even though a traceback still refers to this object."""
+        self.graph.clear()
+
+    def total(self, statistic: Callable[[Any], T]) -> T:
+        """The sum of ``statistic(piece)``, merged as a tree whose shape follows from the number
+        of pieces alone. So the bytes do not depend on who computes what, or when."""
+        if len(self) == 1 and self.client is None and isinstance(self._first, DataNode):
+            return _call(statistic, self._first.value)
+        sums = self.map("statistics", statistic)
+        while len(sums) > 1:
+            sums = sums.join("merge", add, _FAN_IN)
+        return sums.compute()[0]
+
+    def visit(self, name: str, function: Callable[["Pieces"], T], effort: float) -> T:
+        """Call `function` inside one task that has all the pieces. On a cluster, that spares a
+        small job the scheduler's delay in every epoch."""
+        if self.client is None:
+            return function(self)
+        task = self.join(name, partial(_with_pieces, function), len(self))
+        # The scheduler would queue every such task where the pieces already are.
+        with _placing:
+            worker = min(self.client.nthreads(), key=_efforts.__getitem__, default=None)
+            _efforts[worker] += effort
+        try:
+            return self.get(task.graph, task.keys, workers=worker, allow_other_workers=True)[0]
+        finally:
+            with _placing:
+                _efforts[worker] -= effort
+
+    @property
+    def _first(self) -> Any:
+        return self.graph[self.keys[0]]
+
+    def _extended(self, tasks: list[Task], more: dict[Any, Any] | None = None) -> "Pieces":
+        added = {task.key: task for task in tasks}
+        return Pieces(self.graph | added | (more or {}), list(added), self.get)
+
+
+_placing = threading.Lock()
+_efforts: dict[Any, float] = Counter()  # type: ignore[assignment]
+
+
+def current_scheduler() -> Callable[..., Any]:
+    # Dask imports distributed to look for a client, but none can exist before that import.
+    configured = "distributed" in sys.modules or dask.config.get("scheduler", None)
+    get = (get_scheduler() if configured else None) or dask.threaded.get
+    if get is dask.threaded.get and dask.config.get("pool", None) is None:
+        threads = dask.config.get("num_workers", None) or CPU_COUNT
+        return partial(get, pool=_shared_pool(threads, os.getpid()))
+    return get
+
+
+def client_of(get: Callable[..., Any]) -> Any:
+    """The `distributed.Client` behind a scheduler, or None."""
+    return getattr(get, "__self__", None)
+
+
+def add(first: Any, *others: Any) -> Any:
+    """Add numbers, arrays or named tuples of them, from left to right."""
+    if isinstance(first, tuple):
+        return type(first)(*map(add, first, *others))
+    if not others:
+        return first
+    total = first + others[0]
+    for other in others[1:]:
+        total += other
+    return total
+
+
+def _call(function: Callable[..., T], *args: Any) -> T:
+    with one_blas_thread():
+        return function(*args)
+
+
+def _with_pieces(function: Callable[[Pieces], T], *values: Any) -> T:
+    return function(Pieces.of(values))
+
+
+def _name(prefix: str) -> str:
+    return f"{prefix}-{uuid.uuid4().hex}"
+
+
+def _layers(block: Any) -> Iterable[Any]:
+    graph = block.__dask_graph__()
+    return graph.layers.values() if hasattr(graph, "layers") else [graph]
+
+
+@cache
+def _shared_pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Dask would give each run that goes side by side a whole pool of its own."""
+    return ThreadPoolExecutor(threads, thread_name_prefix="dask")

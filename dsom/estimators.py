@@ -1,0 +1,216 @@
+"""The scikit-learn estimators. Each turns its parameters into a job and hands it down."""
+
+import os
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import NotFittedError
+
+from dsom.data.source import as_source
+from dsom.errors import DsomError, InvalidValue
+from dsom.map import Map
+from dsom.spec import SUPPORT, Spec
+from dsom.training.job import Job
+from dsom.training.result import Result
+from dsom.training.train import train
+
+
+class NotFitted(DsomError, NotFittedError):
+    """The estimator was used before `fit`."""
+
+
+class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    _rule: str
+
+    def job(self, X: Any, sample_weight: Any = None, validation: Any = None) -> Job:
+        """What `fit` would run."""
+        settings = self._settings()
+        how = {name: settings.pop(name) for name in _HOW_TO_RUN}
+        how["store"] = None if how["store"] is None else os.fspath(how["store"])
+        start = None
+        if not isinstance(settings["init"], str):
+            start, settings["init"] = settings["init"], "given"
+            if np.ndim(start) < 3:
+                raise InvalidValue(f"init has shape {np.shape(start)}, not (rows, cols, features)")
+            start = np.reshape(np.asarray(start), (*np.shape(start)[:2], -1))
+            settings["shape"] = start.shape[:2] if settings["shape"] is None else settings["shape"]
+        spec = Spec(rule=self._rule, **settings)
+        held_out = None if validation is None else as_source(validation)
+        return Job(spec, as_source(X), held_out, sample_weight, start, **how)
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, validation: Any = None) -> Self:
+        """Train on `X`: an array, table, xarray object, Dask collection, path or `dsom.Source`.
+
+        `sample_weight` is one value for each row, or a column's name. `validation` is data to
+        monitor on, whose log-likelihood is then recorded in `history_`. `y` is ignored.
+        """
+        self._adopt(train(self.job(X, sample_weight, validation)))
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """Each row's winner, ``row * cols + col``. Lazy for lazy input."""
+        return self._fitted_map().predict(X, self.device)
+
+    def fit_predict(self, X: Any, y: Any = None, **how: Any) -> Any:
+        return self.fit(X, **how).predict(X)
+
+    def transform(self, X: Any) -> Any:
+        """Each row's distances to all units, in scaled units."""
+        return self._fitted_map().transform(X)
+
+    def score_samples(self, X: Any) -> Any:
+        """Each row's log-density."""
+        return self._fitted_map().score_samples(X)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log-density."""
+        return float(np.nanmean(self.score_samples(X)))
+
+    def _settings(self) -> dict[str, Any]:
+        return self.get_params(deep=False)
+
+    def _adopt(self, result: Result) -> None:
+        self.map_ = trained = result.map
+        self.history_, self.monitoring_ = result.history, result.monitoring
+        self.weights_, self.sigma_ = trained.weights, trained.sigma
+        self.n_features_in_, self._n_features_out = trained.layout.n_features, trained.lattice.size
+        vars(self).pop("feature_names_in_", None)
+        if trained.layout.names:
+            self.feature_names_in_ = np.array(trained.layout.names, dtype=object)
+
+    def _fitted_map(self) -> Map:
+        if not hasattr(self, "map_"):
+            raise NotFitted(f"this {type(self).__name__} is not fitted yet; call fit first")
+        return self.map_
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = "missing values" in SUPPORT.get(
+            (self._rule, self.algorithm), ()
+        )
+        return tags
+
+
+_HOW_TO_RUN = ("feature_weights", "store", "checkpoint_every", "device", "overwrite")
+
+
+class SOM(_Estimator):
+    """Kohonen's self-organising map. By default it finds its own cooling schedule.
+
+    The parameters are described in docs/api.md. Once fitted it has `weights_`, `sigma_`,
+    `history_`, `monitoring_` and `map_`.
+    """
+
+    _rule = "som"
+
+    def __init__(
+        self,
+        shape: tuple[int, int] | None = None,
+        *,
+        schedule: Any = "auto",
+        algorithm: str = "batch",
+        lattice: str = "rect",
+        toroidal: bool = False,
+        neighborhood: str = "gaussian",
+        init: Any = "pca",
+        scale: str | None = "auto",
+        metric: str = "euclidean",
+        sample_dims: Any = None,
+        feature_weights: Any = None,
+        random_state: int = 0,
+        store: Any = None,
+        checkpoint_every: float = 10,
+        overwrite: bool = False,
+        device: str = "cpu",
+    ) -> None:
+        _keep(self, locals())
+
+
+class KMER(_Estimator):
+    """Van Hulle's kernel-based maximum entropy rule: every unit is active equally often.
+
+    `rho` is the mean number of active units for a row. Once fitted it has `radii_`, and all that
+    a `SOM` has.
+    """
+
+    _rule = "kmer"
+
+    def __init__(
+        self,
+        shape: tuple[int, int] | None = None,
+        *,
+        rho: float = 2,
+        schedule: Any = "auto",
+        algorithm: str = "batch",
+        lattice: str = "rect",
+        toroidal: bool = False,
+        neighborhood: str = "gaussian",
+        init: Any = "pca",
+        scale: str | None = "auto",
+        metric: str = "euclidean",
+        sample_dims: Any = None,
+        feature_weights: Any = None,
+        random_state: int = 0,
+        store: Any = None,
+        checkpoint_every: float = 10,
+        overwrite: bool = False,
+        device: str = "cpu",
+    ) -> None:
+        _keep(self, locals())
+
+    def _adopt(self, result: Result) -> None:
+        super()._adopt(result)
+        self.radii_ = result.map.radii
+
+
+class KMeans(_Estimator):
+    """Lloyd's k-means, or competitive learning if sequential: the SOM's rules at range 0.
+
+    `n_init` starts go side by side, and the one with the least distortion is kept. `init` is
+    "sample" or an array (n_clusters, features).
+    """
+
+    _rule = "kmeans"
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        n_init: int = 10,
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        algorithm: str = "batch",
+        init: Any = "sample",
+        scale: str | None = None,
+        sample_dims: Any = None,
+        feature_weights: Any = None,
+        random_state: int = 0,
+        store: Any = None,
+        checkpoint_every: float = 10,
+        overwrite: bool = False,
+        device: str = "cpu",
+    ) -> None:
+        _keep(self, locals())
+
+    def _settings(self) -> dict[str, Any]:
+        settings = super()._settings()
+        n_clusters = settings.pop("n_clusters")
+        if not isinstance(n_clusters, int | np.integer) or n_clusters < 1:
+            raise InvalidValue(f"n_clusters must be a whole number from 1, not {n_clusters!r}")
+        if np.ndim(settings["init"]) == 2:
+            settings["init"] = np.asarray(settings["init"])[None]
+        return settings | {"shape": (1, n_clusters)}
+
+    def _adopt(self, result: Result) -> None:
+        super()._adopt(result)
+        trained = result.map
+        assert trained.hits is not None
+        self.cluster_centers_ = trained.weights[0]
+        self.inertia_ = trained.figures["distortion"] * float(trained.hits.sum())
+        self.n_iter_ = result.history.sizes["epoch"]
+
+
+def _keep(estimator: _Estimator, parameters: dict[str, Any]) -> None:
+    """scikit-learn asks that parameters are stored as given, and checked only by `fit`."""
+    vars(estimator).update({name: v for name, v in parameters.items() if name != "self"})

@@ -1,0 +1,176 @@
+"""A trained map."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dsom.data.encoding import Encoding, middle
+from dsom.data.layout import Layout
+from dsom.data.pieces import Pieces
+from dsom.data.readers import open_rows
+from dsom.data.rows import Block
+from dsom.data.survey import infinity_error
+from dsom.density import Density
+from dsom.errors import DsomError, InvalidValue
+from dsom.kernels.chunk import Chunk, Units
+from dsom.kernels.devices import chunk_class
+from dsom.kernels.frame import Frame, choose_frame, principal_axes, squared_distances
+from dsom.lattice import Lattice
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_FEW_ROWS = 4096  # in a block, below which no frame repays the work of finding it
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Map:
+    """An immutable trained map. It reads later input as it read the data it was trained on."""
+
+    weights: np.ndarray  # (rows, cols, features), in the data's units
+    lattice: Lattice
+    layout: Layout
+    encoding: Encoding
+    rule: str = "som"
+    sigma: float | None = None  # the neighbourhood range at which training ended
+    hits: np.ndarray | None = None  # (rows, cols): the training rows that each unit wins
+    radii: np.ndarray | None = None  # (rows, cols): kMER's, in scaled units
+    density: Density | None = None
+    figures: Mapping[str, float] = field(default_factory=dict)  # on the training data
+
+    def __post_init__(self) -> None:
+        for array in (self.weights, self.hits, self.radii):
+            if array is not None:
+                array.flags.writeable = False
+
+    @classmethod
+    def from_weights(cls, weights: Any, lattice: Any = "rect", toroidal: bool = False) -> Map:
+        """A map of these (rows, cols, features) weights, with no scaling."""
+        weights = np.array(weights, dtype=float)
+        if weights.ndim != 3 or weights.size == 0:
+            raise InvalidValue(f"weights must be (rows, cols, features), not {weights.shape}")
+        flat = weights.reshape(-1, weights.shape[2])
+        dropped = np.isnan(flat).all(axis=0)
+        if dropped.all() or not np.isfinite(flat[:, ~dropped]).all():
+            raise InvalidValue("weights must be finite, except in features that every unit lacks")
+        grid = Lattice(weights.shape[0], weights.shape[1], lattice, toroidal)
+        return cls(weights, grid, Layout.plain(flat.shape[1]), Encoding.around(flat))
+
+    def __repr__(self) -> str:
+        form = f"{self.lattice.kind}{' toroid' if self.lattice.toroidal else ''}"
+        return (
+            f"<dsom.Map: {self.rule}, {self.lattice.rows} x {self.lattice.cols} {form}, "
+            f"{self.layout.n_features:,} features, scale={self.encoding.scale}>"
+        )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.lattice.shape
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        """(units, kept features): the weights in working units."""
+        return self.encoding.encode(self.weights.reshape(self.lattice.size, -1))[0]
+
+    def predict(self, X: Any, device: str = "cpu") -> Any:
+        """Each row's winner, ``row * cols + col``, or -1 if it has no value. Lazy if `X` is."""
+        chunk_class(device)
+        return self._per_row(X, partial(self._winners, device), np.int64, "unit")
+
+    def transform(self, X: Any) -> Any:
+        """Each row's distances to all units, in scaled units."""
+        return self._per_row(X, self._distances, np.float64, "distance", self.lattice.size)
+
+    def score_samples(self, X: Any) -> Any:
+        """Each row's log-density, in the data's units."""
+        if self.density is None:
+            raise DsomError("this map has no density model, which only training gives")
+        return self._per_row(X, self.log_density, np.float64, "log_density")
+
+    def to_xarray(self) -> xr.Dataset:
+        """The weights with their feature names or coordinates, and each unit's hits and radius."""
+        dataset = self.layout.to_dataset(self.weights, ("row", "col"))
+        for name, values in (("hits", self.hits), ("radii", self.radii)):
+            if values is not None and name not in dataset.variables:
+                dataset[name] = ("row", "col"), values
+        return dataset.assign_attrs(
+            rule=self.rule, lattice=self.lattice.kind, toroidal=int(self.lattice.toroidal)
+        )
+
+    def prepare(self, block: Block, device: str = "cpu") -> tuple[Chunk, Units]:
+        """A block of later input as a chunk, and the units to search it with."""
+        encoding, points = self.encoding, self.points
+        if (centre := self._far_centre(block)) is not None:
+            encoding = replace(encoding, centre=centre)
+            points = encoding.encode(self.weights.reshape(len(points), -1))[0]
+        rows, complete = self._encode(block, encoding, np.float32)
+        frame = Frame()
+        if len(rows) >= _FEW_ROWS:
+            some = np.nan_to_num(rows[:: len(rows) // 64])
+            frame = choose_frame(self._axes, some, points.astype(np.float32), len(points))
+        chunk = chunk_class(device).prepare(rows, block.weights, frame, complete)
+        return chunk, Units.of(points, frame)
+
+    def nearest(
+        self, block: Block, rank: int = 1, device: str = "cpu"
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """(rows, rank): a block's nearest units, and their distances in scaled units."""
+        chunk, units = self.prepare(block, device)
+        winners, distances = chunk.nearest(units, rank)
+        return winners, distances * self.encoding.unit
+
+    def log_density(self, block: Block) -> np.ndarray:
+        assert self.density is not None
+        rows, _ = self._encode(block, self.encoding, np.float64)
+        return self.density.log_density(rows, self.points, self.encoding.volume)
+
+    def _winners(self, device: str, block: Block) -> np.ndarray:
+        return self.nearest(block, 1, device)[0][:, 0]
+
+    def _distances(self, block: Block) -> np.ndarray:
+        rows, _ = self._encode(block, self.encoding, np.float64)
+        distances = np.sqrt(squared_distances(rows, self.points)) * self.encoding.unit
+        distances[np.isnan(rows).all(axis=1)] = np.nan
+        return distances
+
+    def _per_row(
+        self, X: Any, function: Callable[[Block], Any], dtype: type, name: str, width: Any = None
+    ) -> Any:
+        rows = open_rows(X, layout=self.layout)
+        if rows.lazy:
+            from dask import delayed
+
+            shared = delayed(function, pure=False, traverse=False)
+            return rows.wrap([shared(block) for block in rows.blocks], dtype, name, width)
+        return rows.wrap(Pieces.of_rows(rows).map(name, function).compute(), dtype, name)
+
+    def _encode(self, block: Block, encoding: Encoding, dtype: type) -> tuple[np.ndarray, bool]:
+        rows, complete = encoding.encode(block.values, dtype)
+        if not complete and (infinite := np.isinf(block.values)).any():
+            row, feature = divmod(int(infinite.argmax()), infinite.shape[1])
+            raise infinity_error(self.layout, feature, f"row {row:,} of a block of {len(rows):,}")
+        if not complete and np.isinf(rows).any():
+            raise InvalidValue("the data is over 1e38 times the map's size; check its units")
+        return rows, complete
+
+    def _far_centre(self, block: Block) -> np.ndarray | None:
+        """The centre of a block that is too small and far off for float32 about the map's own."""
+        if self.encoding.normalize or not len(block):
+            return None
+        some = block.values[:: len(block) // 64 + 1]
+        centre = middle(some)
+        centre = np.where(np.isfinite(centre + self.encoding.centre), centre, self.encoding.centre)
+        factor = self.encoding.factor
+        spread = np.nan_to_num(np.abs(some - centre) * factor).max()
+        offset = np.nan_to_num(np.abs(centre - self.encoding.centre) * factor).max()
+        return centre if 4 * spread < offset < 1e9 * self.encoding.unit else None
+
+    @cached_property
+    def _axes(self) -> np.ndarray:
+        some = self.points[:: len(self.points) // 1024 + 1].astype(np.float32)
+        return principal_axes(some - some.mean(axis=0))[1]

@@ -1,0 +1,45 @@
+"""What fits: whether chunks are kept between epochs, and whether a job can run at all."""
+
+from typing import Any, NamedTuple
+
+from dask.utils import format_bytes
+
+from dsom.errors import InvalidValue
+from dsom.spec import MAX_FEATURES, Spec
+
+_SURELY_FITS = 2**30  # on this machine, so that a small job need not ask
+_KEPT_SHARE = 0.4  # of memory; workers start to spill at 0.6, and tasks need room too
+_MAP_COPIES = {"som": 8, "kmeans": 8, "kmer": 20}  # of the weights, alive at once in an epoch
+
+
+class Memory(NamedTuple):
+    client: Any
+
+    def holds(self, nbytes: float) -> bool:
+        """Whether the workers can keep this much between them."""
+        return self._is_small(nbytes) or nbytes <= _KEPT_SHARE * sum(self._limits())
+
+    def one_worker_has(self, nbytes: float) -> bool:
+        return self._is_small(nbytes) or nbytes <= min(self._limits())
+
+    def check_map(self, spec: Spec, n_units: int, n_features: int) -> None:
+        if n_features > MAX_FEATURES:
+            raise InvalidValue(f"{n_features:,} features is past the limit of {MAX_FEATURES:,}")
+        starts = spec.n_init if spec.rule == "kmeans" and spec.init != "given" else 1
+        need = 8 * n_units * n_features * (_MAP_COPIES[spec.rule] + 2 * starts)
+        if not self.one_worker_has(need):
+            raise InvalidValue(
+                f"{n_units:,} units of {n_features:,} features need about {format_bytes(need)} of "
+                f"memory on each worker, and one has {format_bytes(min(self._limits()))}; "
+                "use a smaller map, fewer features or larger workers"
+            )
+
+    def _is_small(self, nbytes: float) -> bool:
+        return nbytes <= (_SURELY_FITS if self.client is None else 0)
+
+    def _limits(self) -> list[int]:
+        from distributed.system import MEMORY_LIMIT
+
+        # A cluster that has no worker yet is taken to get one like this machine.
+        workers = self.client.scheduler_info(n_workers=-1)["workers"] if self.client else {}
+        return [w["memory_limit"] or MEMORY_LIMIT for w in workers.values()] or [MEMORY_LIMIT]
