@@ -21,3 +21,9 @@ def client():
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
     ) as client:
         yield client
+
+
+@pytest.fixture(scope="session", params=["cpu"])
+def device(request):
+    """Each device that the batch rules can run on here."""
+    return request.param
