@@ -14,6 +14,7 @@ _HOMES = {
     "Monitor": "schedule",
     "Map": "map",
     "Source": "data.source",
+    "open_run": "service.run",
     "DsomError": "errors",
 }
 __all__ = [*_HOMES]

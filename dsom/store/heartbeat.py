@@ -31,6 +31,11 @@ class Status:
     error: str | None
     progress: Json
     updated: datetime | None  # of the last heartbeat, if it can be read
+    may_restart: bool = False  # a detached job's holder has just died, and its cluster may live
+
+    @property
+    def live(self) -> bool:
+        return self.state in ("queued", "running")
 
 
 @dataclass(frozen=True)
@@ -87,7 +92,8 @@ def status(manifest: Manifest, beat: Beat | None) -> Status:
         return Status("finished", None, beat.progress, updated)
     if beat.holds and (beat.age > STALE_AFTER or beat.process_lives() is False):
         state = "interrupted"
-    return Status(state, beat.error, beat.progress, updated)
+    may_restart = bool(manifest.token) and state == "interrupted" and beat.age <= STALE_AFTER
+    return Status(state, beat.error, beat.progress, updated, may_restart)
 
 
 def live_holder(files: Files, lease: str) -> Beat | None:
