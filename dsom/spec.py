@@ -56,6 +56,8 @@ class Spec(Settings):
         The dimensions of a field that index samples. By default time, else the first.
     random_state
         The seed of every random choice.
+    hold_out
+        Keep a tenth of the rows out of training, the same for every seed, as a sweep does.
     rho
         kMER: the mean number of active units for a row.
     n_init
@@ -78,6 +80,7 @@ class Spec(Settings):
     metric: Literal["euclidean", "cosine"] = "euclidean"
     sample_dims: tuple[str, ...] | None = None
     random_state: Annotated[int, Field(ge=0)] = 0
+    hold_out: bool = False
     rho: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 2.0
     n_init: Annotated[int, Field(ge=1, le=1000)] = 10
     max_iter: Annotated[int, Field(ge=1, le=MAX_EPOCHS)] = 300
@@ -114,6 +117,10 @@ class Spec(Settings):
     @property
     def monitored(self) -> bool:
         return self.rule != "kmeans" and isinstance(self.schedule, Monitor)
+
+    @property
+    def n_starts(self) -> int:
+        return self.n_init if self.rule == "kmeans" and self.init == "sample" else 1
 
     def require(self, ability: str, why: str = "") -> None:
         """Refuse unless this rule supports `ability`, and name the rules that do."""

@@ -46,7 +46,7 @@ class Checkpoints:
 
     def _summary(self, result: Result) -> dict[str, Any]:
         return summarize(result, self._setup) | {
-            "data": self._setup.identity(),
+            "data": self._setup.inputs.identity(),
             "origin": self._setup.job.origin(),
         }
 

@@ -1,6 +1,7 @@
 """A job's data: checked and surveyed once, sampled by seed, and prepared as chunks."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -12,6 +13,7 @@ from dsom.data.pieces import Pieces
 from dsom.data.readers.blocks import block_edges
 from dsom.data.rows import Block, Rows
 from dsom.data.survey import Survey, unchanged, usable_rows
+from dsom.errors import InvalidValue
 from dsom.kernels.chunk import Chunk
 from dsom.kernels.devices import chunk_class
 from dsom.kernels.frame import Frame
@@ -46,12 +48,7 @@ class Surveyed:
         self._held = blocks = blocks.hold() if held else blocks
         reread = not resident and (blocks.client is not None or not held)
 
-        survey = partial(Survey.of, directional=directional, fingerprint=fingerprint or reread)
-        surveys = blocks.map("survey", survey)
-        while len(surveys) > 1:
-            surveys = surveys.join("merge", Survey.join, 16)
-        self.survey: Survey = surveys.compute()[0]
-        self.survey.check(rows.layout)
+        self.survey = self._survey(blocks, fingerprint or reread)
         if reread:
             blocks = blocks.map("verify", unchanged, self.survey.lengths, self.survey.hashes)
             blocks = self._held = blocks.hold() if held else blocks
@@ -63,10 +60,24 @@ class Surveyed:
         drawn = np.random.default_rng(seed).choice(n_rows, min(size, n_rows), replace=False)
         return np.resize(drawn, size)
 
-    def take(self, positions: np.ndarray) -> Block:
-        """These rows, here and in this order."""
-        distinct, order = np.unique(positions, return_inverse=True)
-        return _select(_concatenate(*self._at(distinct).compute()), order, None)
+    def take(self, *positions: np.ndarray) -> list[Block]:
+        """For each array of positions, those rows, here and in that order. It takes one pass."""
+        distinct = np.unique(np.concatenate(positions))
+        block = _concatenate(*self._at(distinct).compute())
+        return [_select(block, np.searchsorted(distinct, wanted), None) for wanted in positions]
+
+    def tenth(self, inside: bool = True) -> Pieces:
+        """A scattered tenth of the rows, or the others, whatever the blocks' sizes."""
+        starts = np.cumsum([0, *self.survey.lengths[:-1]]).tolist()
+        return self._blocks.map("tenth", partial(_tenth, inside), starts)
+
+    def without_tenth(self) -> "Surveyed":
+        if self.survey.n_rows < 10:
+            raise InvalidValue("fewer than 10 rows cannot spare a tenth; give validation data")
+        rest = copy(self)
+        rest._blocks = self.tenth(inside=False)
+        rest.survey = self._survey(rest._blocks, fingerprint=False)
+        return rest
 
     def chunks(
         self,
@@ -75,8 +86,12 @@ class Surveyed:
         device: str,
         positions: np.ndarray | None = None,
         as_one: bool = False,
+        beside: int = 0,
     ) -> Chunks:
-        """All rows, or those at these sorted `positions`. If they do not fit, they stream."""
+        """All rows, or those at these sorted `positions`.
+
+        If they do not fit `beside` the bytes that are held already, they stream.
+        """
         blocks, n_rows, weight = self._blocks, self.survey.n_usable, self.survey.weight
         n_features = len(encoding.kept)
         if positions is not None:
@@ -91,13 +106,22 @@ class Surveyed:
         chunks = blocks.map("prepare", partial(prepare_chunk, encoding, frame, device))
         width = frame.width(n_features) * (2 if len(self.survey.gaps) else 1)
         nbytes = 4 * n_rows * (n_features + width + 2)
-        if as_one or self.memory.holds(nbytes):
+        if as_one or self.memory.holds(nbytes + beside):
             chunks = chunks.hold()
         return Chunks(chunks, weight, n_rows, nbytes)
 
     def release(self) -> None:
         self._held.release()
         self._blocks.release()
+
+    def _survey(self, blocks: Pieces, fingerprint: bool) -> Survey:
+        of_block = partial(Survey.of, directional=self._directional, fingerprint=fingerprint)
+        surveys = blocks.map("survey", of_block)
+        while len(surveys) > 1:
+            surveys = surveys.join("merge", Survey.join, 16)
+        survey: Survey = surveys.compute()[0]
+        survey.check(self.rows.layout)
+        return survey
 
     def _at(self, positions: np.ndarray) -> Pieces:
         starts = np.cumsum([0, *self.survey.usable])
@@ -119,6 +143,13 @@ def _select(block: Block, rows: np.ndarray, directional: bool | None) -> Block:
     if directional is not None:
         rows = usable_rows(block, directional)[rows]
     return Block(block.values[rows], None if block.weights is None else block.weights[rows])
+
+
+def _tenth(inside: bool, block: Block, start: int) -> Block:
+    """One row of every ten, at a place that a hash picks, so that no period lines up with it."""
+    ten, place = np.divmod(np.arange(start, start + len(block), dtype=np.uint64), 10)
+    picked = (ten * np.uint64(0x9E3779B97F4A7C15) >> 32) % 10
+    return _select(block, np.flatnonzero((place == picked) == inside), None)
 
 
 def _concatenate(*blocks: Block) -> Block:

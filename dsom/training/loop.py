@@ -55,7 +55,7 @@ class Loop:
             return self._run([Course(f"start {i}", epochs, s, until=settled) for i, s in named])
         if isinstance(spec.schedule, Cooling):
             return self._run([Course("cooling", epochs_at(spec.schedule.ranges(shape)), starts[0])])
-        rows_per_unit = setup.chunks(sampled=True).weight / setup.lattice.size
+        rows_per_unit = setup.chunks(sampled=True).weight / setup.lattice.size * setup.row_weight
         self._criterion = criterion_for(
             spec.schedule.criterion, bool(setup.held_out), rows_per_unit
         )

@@ -25,8 +25,7 @@ class Memory(NamedTuple):
     def check_map(self, spec: Spec, n_units: int, n_features: int) -> None:
         if n_features > MAX_FEATURES:
             raise InvalidValue(f"{n_features:,} features is past the limit of {MAX_FEATURES:,}")
-        starts = spec.n_init if spec.rule == "kmeans" and spec.init != "given" else 1
-        need = 8 * n_units * n_features * (_MAP_COPIES[spec.rule] + 2 * starts)
+        need = 8 * n_units * n_features * (_MAP_COPIES[spec.rule] + 2 * spec.n_starts)
         if not self.one_worker_has(need):
             raise InvalidValue(
                 f"{n_units:,} units of {n_features:,} features need about {format_bytes(need)} of "

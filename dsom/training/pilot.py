@@ -1,0 +1,66 @@
+"""A few rows from all over the data, and what follows from them: the frame and the start."""
+
+import numpy as np
+
+from dsom.data.encoding import Encoding
+from dsom.data.rows import Block
+from dsom.data.survey import Survey
+from dsom.errors import InvalidValue
+from dsom.kernels.frame import frame_for_training, principal_axes
+from dsom.lattice import Lattice
+from dsom.rules.base import Facts
+
+
+class Pilot:
+    """All that it gives is in working units."""
+
+    def __init__(self, block: Block, survey: Survey, encoding: Encoding) -> None:
+        self._survey, self._encoding = survey, encoding
+        self._rows = self._filled(block.values)
+        if encoding.normalize:
+            self._mean = np.average(self._rows, axis=0, weights=block.weights)
+        else:
+            self._mean = self._filled(survey.moments.mean[None])[0]
+        offsets = self._rows - self._mean
+        if block.weights is not None:  # so that their plain covariance is the weighted one
+            offsets *= np.sqrt(block.weights / block.weights.mean())[:, None]
+        self._spreads, self._axes = principal_axes(offsets)
+
+    def facts(self, n_units: int) -> Facts:
+        survey, encoding = self._survey, self._encoding
+        frame = frame_for_training(self._axes, self._rows.astype(np.float32), n_units)
+        variance = survey.moments.variance[encoding.kept] @ encoding.gain**2
+        return Facts(frame, len(survey.gaps) > 0, float(variance), survey.lightest, self._rows)
+
+    def plane_start(self, lattice: Lattice) -> np.ndarray:
+        """The lattice, centred, over one standard deviation each way; its longer side on axis 1."""
+        positions = lattice.positions - lattice.positions.mean(axis=0)
+        positions /= np.maximum(np.abs(positions).max(axis=0), 1e-9)
+        if lattice.rows > lattice.cols:
+            positions = positions[:, ::-1]
+        k = min(2, self._axes.shape[1])
+        return self._mean + positions[:, :k] * self._spreads[:k] @ self._axes[:, :k].T
+
+    def sampled_start(self, values: np.ndarray) -> np.ndarray:
+        """Of equal units only one can win, so repeats give way to the pilot's other rows."""
+        start = self._filled(values)
+        others = {row.tobytes(): row for row in self._rows}
+        taken: dict[bytes, int] = {}
+        repeats = [i for i, row in enumerate(start) if taken.setdefault(row.tobytes(), i) != i]
+        unused = (row for key, row in others.items() if key not in taken)
+        for unit, row in zip(repeats, unused, strict=False):
+            start[unit] = row
+        return start
+
+    def given_start(self, start: np.ndarray) -> np.ndarray:
+        weights, finite = self._encoding.encode(start.reshape(-1, start.shape[2]))
+        if not finite or np.abs(weights).max() > 1e30:
+            raise InvalidValue("init must be finite, in the data's units, and for cosine not zero")
+        return weights
+
+    def _filled(self, values: np.ndarray) -> np.ndarray:
+        """With the mean for what is missing."""
+        if len(self._survey.gaps):
+            values = np.where(np.isnan(values), self._survey.moments.mean, values)
+        rows, complete = self._encoding.encode(values)
+        return rows if complete else np.nan_to_num(rows)
