@@ -17,14 +17,17 @@ _HOMES = {
     "open_run": "service.run",
     "DsomError": "errors",
 }
+_MODULES = ("measures", "plot")
 __all__ = [*_HOMES]
 
 
 def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f"dsom.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'dsom' has no attribute {name!r}")
     return getattr(importlib.import_module(f"dsom.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, *_MODULES, "__version__"]

@@ -1,0 +1,47 @@
+"""Lampinen and Kostiainen's test of whether a map has learnt its sample's accidents."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dsom.analysis.moments import UnitMoments
+from dsom.analysis.subject import as_map
+from dsom.data.pieces import Pieces
+from dsom.data.readers import open_rows
+from dsom.data.rows import Block
+from dsom.map import Map
+
+
+class Generalization(NamedTuple):
+    """Mean squared differences over units and features, in scaled units."""
+
+    means: float
+    variances: float
+    share: float  # of the units that both sets hit, over which the means are taken
+
+
+def generalization(
+    map: Any, train: Any, validation: Any, sample_weight: Any = None
+) -> Generalization:
+    """How each unit's training rows differ from its validation rows. Weights are `train`'s."""
+    map = as_map(map)
+    ours, theirs = (
+        Pieces.of_rows(open_rows(X, layout=map.layout, sample_weight=weights)).total(
+            partial(_moments, map)
+        )
+        for X, weights in ((train, sample_weight), (validation, None))
+    )
+    both, unit = (ours.mass > 0) & (theirs.mass > 0), map.encoding.unit
+    if not both.any():
+        return Generalization(np.nan, np.nan, 0.0)
+    return Generalization(
+        float(np.mean(((ours.mean - theirs.mean)[both] * unit) ** 2)),
+        float(np.mean(((ours.variance - theirs.variance)[both] * unit**2) ** 2)),
+        float(both.any(axis=1).mean()),
+    )
+
+
+def _moments(map: Map, block: Block) -> UnitMoments:
+    winners, rows = map.nearest(block)[0][:, 0], map.encoding.encode(block.values)[0]
+    return UnitMoments.of(rows, winners, block.weights, map.lattice.size)
