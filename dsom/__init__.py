@@ -10,6 +10,7 @@ _HOMES = {
     "SOM": "estimators",
     "KMER": "estimators",
     "KMeans": "estimators",
+    "sweep": "grid",
     "Cooling": "schedule",
     "Monitor": "schedule",
     "Map": "map",

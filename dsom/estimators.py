@@ -1,9 +1,10 @@
 """The scikit-learn estimators. Each turns its parameters into a job and hands it down."""
 
 import os
-from typing import Any, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+from dask.base import is_dask_collection
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
@@ -21,7 +22,8 @@ class NotFitted(DsomError, NotFittedError):
 
 
 class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    _rule: str
+    rule: ClassVar[Literal["som", "kmer", "kmeans"]]
+    _inherited: tuple[Any, int] = (None, 0)  # a store, and through how many clones it came
 
     def job(self, X: Any, sample_weight: Any = None, validation: Any = None) -> Job:
         """What `fit` would run."""
@@ -35,7 +37,8 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
                 raise InvalidValue(f"init has shape {np.shape(start)}, not (rows, cols, features)")
             start = np.reshape(np.asarray(start), (*np.shape(start)[:2], -1))
             settings["shape"] = start.shape[:2] if settings["shape"] is None else settings["shape"]
-        spec = Spec(rule=self._rule, **settings)
+        settings["random_state"] = _seed(settings["random_state"], how["store"])
+        spec = Spec(rule=self.rule, **settings)
         held_out = None if validation is None else as_source(validation)
         return Job(spec, as_source(X), held_out, sample_weight, start, **how)
 
@@ -45,6 +48,11 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         `sample_weight` is one value for each row, or a column's name. `validation` is data to
         monitor on, whose log-likelihood is then recorded in `history_`. `y` is ignored.
         """
+        if self._times_cloned() > 1:  # a search clones its estimator, and that again for each fit
+            raise InvalidValue(
+                f"the clones of a search would all write to {self.store}; leave store=None, "
+                "or use dsom.sweep, which gives each combination its own run"
+            )
         self._adopt(train(self.job(X, sample_weight, validation)))
         return self
 
@@ -75,7 +83,7 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         self.history_, self.monitoring_ = result.history, result.monitoring
         self.weights_, self.sigma_ = trained.weights, trained.sigma
         self.n_features_in_, self._n_features_out = trained.layout.n_features, trained.lattice.size
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if trained.layout.names:
             self.feature_names_in_ = np.array(trained.layout.names, dtype=object)
 
@@ -84,11 +92,20 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             raise NotFitted(f"this {type(self).__name__} is not fitted yet; call fit first")
         return self.map_
 
+    def _times_cloned(self) -> int:
+        store, times = self._inherited
+        return times if store == self.store else 0
+
+    def __sklearn_clone__(self) -> Self:
+        clone = super().__sklearn_clone__()
+        if self.store is not None:
+            clone._inherited = self.store, self._times_cloned() + 1
+        return clone
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = "missing values" in SUPPORT.get(
-            (self._rule, self.algorithm), ()
-        )
+        abilities = SUPPORT.get((self.rule, self.algorithm), ())
+        tags.input_tags.allow_nan = "missing values" in abilities
         return tags
 
 
@@ -102,7 +119,7 @@ class SOM(_Estimator):
     `history_`, `monitoring_` and `map_`.
     """
 
-    _rule = "som"
+    rule = "som"
 
     def __init__(
         self,
@@ -118,7 +135,7 @@ class SOM(_Estimator):
         metric: str = "euclidean",
         sample_dims: Any = None,
         feature_weights: Any = None,
-        random_state: int = 0,
+        random_state: int | None = 0,
         store: Any = None,
         checkpoint_every: float = 10,
         overwrite: bool = False,
@@ -134,7 +151,7 @@ class KMER(_Estimator):
     a `SOM` has.
     """
 
-    _rule = "kmer"
+    rule = "kmer"
 
     def __init__(
         self,
@@ -151,7 +168,7 @@ class KMER(_Estimator):
         metric: str = "euclidean",
         sample_dims: Any = None,
         feature_weights: Any = None,
-        random_state: int = 0,
+        random_state: int | None = 0,
         store: Any = None,
         checkpoint_every: float = 10,
         overwrite: bool = False,
@@ -171,7 +188,7 @@ class KMeans(_Estimator):
     "sample" or an array (n_clusters, features).
     """
 
-    _rule = "kmeans"
+    rule = "kmeans"
 
     def __init__(
         self,
@@ -185,13 +202,22 @@ class KMeans(_Estimator):
         scale: str | None = None,
         sample_dims: Any = None,
         feature_weights: Any = None,
-        random_state: int = 0,
+        random_state: int | None = 0,
         store: Any = None,
         checkpoint_every: float = 10,
         overwrite: bool = False,
         device: str = "cpu",
     ) -> None:
         _keep(self, locals())
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, validation: Any = None) -> Self:
+        """As for a `SOM`. Data in this process's memory also gives `labels_`."""
+        source = as_source(X)
+        super().fit(X, y, sample_weight, validation)
+        self.__dict__.pop("labels_", None)
+        if not (source.locations or is_dask_collection(source.data)):
+            self.labels_ = self.predict(X)
+        return self
 
     def _settings(self) -> dict[str, Any]:
         settings = super()._settings()
@@ -213,4 +239,13 @@ class KMeans(_Estimator):
 
 def _keep(estimator: _Estimator, parameters: dict[str, Any]) -> None:
     """scikit-learn asks that parameters are stored as given, and checked only by `fit`."""
-    vars(estimator).update({name: v for name, v in parameters.items() if name != "self"})
+    estimator.__dict__.update({name: v for name, v in parameters.items() if name != "self"})
+
+
+def _seed(random_state: Any, store: str | None) -> Any:
+    """None stands for a fresh seed, and a generator gives one."""
+    if not isinstance(random_state, np.random.RandomState | np.random.Generator | None):
+        return random_state
+    if store is not None:
+        raise InvalidValue("a run in a store needs a number for random_state, so that it resumes")
+    return int(np.random.default_rng(random_state).integers(2**31))

@@ -51,6 +51,9 @@ class Cooling(Settings):
             )
         return self
 
+    def __str__(self) -> str:
+        return repr(self)
+
     def ranges(self, shape: tuple[int, int]) -> np.ndarray:
         start = max(shape) / 2 if self.start is None else self.start
         if start == self.end:
@@ -84,6 +87,9 @@ class Monitor(Settings):
 
     def __init__(self, criterion: str = "auto", **settings: Any) -> None:
         super().__init__(criterion=criterion, **settings)
+
+    def __str__(self) -> str:
+        return self.criterion if self == Monitor(self.criterion) else repr(self)
 
     @property
     def epoch_budget(self) -> int:

@@ -52,7 +52,7 @@ class Surveyed:
         if reread:
             blocks = blocks.map("verify", unchanged, self.survey.lengths, self.survey.hashes)
             blocks = self._held = blocks.hold() if held else blocks
-        self._blocks = blocks
+        self.blocks = blocks
 
     def draw(self, size: int, seed: list[int]) -> np.ndarray:
         """Positions from all blocks, in a random order, repeated only if there are too few."""
@@ -69,14 +69,14 @@ class Surveyed:
     def tenth(self, inside: bool = True) -> Pieces:
         """A scattered tenth of the rows, or the others, whatever the blocks' sizes."""
         starts = np.cumsum([0, *self.survey.lengths[:-1]]).tolist()
-        return self._blocks.map("tenth", partial(_tenth, inside), starts)
+        return self.blocks.map("tenth", partial(_tenth, inside), starts)
 
     def without_tenth(self) -> "Surveyed":
         if self.survey.n_rows < 10:
             raise InvalidValue("fewer than 10 rows cannot spare a tenth; give validation data")
         rest = copy(self)
-        rest._blocks = self.tenth(inside=False)
-        rest.survey = self._survey(rest._blocks, fingerprint=False)
+        rest.blocks = self.tenth(inside=False)
+        rest.survey = self._survey(rest.blocks, fingerprint=False)
         return rest
 
     def chunks(
@@ -92,7 +92,7 @@ class Surveyed:
 
         If they do not fit `beside` the bytes that are held already, they stream.
         """
-        blocks, n_rows, weight = self._blocks, self.survey.n_usable, self.survey.weight
+        blocks, n_rows, weight = self.blocks, self.survey.n_usable, self.survey.weight
         n_features = len(encoding.kept)
         if positions is not None:
             blocks, n_rows, weight = self._at(positions), len(positions), len(positions)
@@ -100,7 +100,7 @@ class Surveyed:
                 weight = blocks.total(_weight)
         elif as_one:
             blocks = self._at(np.arange(n_rows))
-        if blocks is not self._blocks:
+        if blocks is not self.blocks:
             wanted = 1 if as_one else len(block_edges(n_rows, n_features)) - 1
             blocks = blocks.join("gather", _concatenate, -(-len(blocks) // wanted))
         chunks = blocks.map("prepare", partial(prepare_chunk, encoding, frame, device))
@@ -112,7 +112,7 @@ class Surveyed:
 
     def release(self) -> None:
         self._held.release()
-        self._blocks.release()
+        self.blocks.release()
 
     def _survey(self, blocks: Pieces, fingerprint: bool) -> Survey:
         of_block = partial(Survey.of, directional=self._directional, fingerprint=fingerprint)
@@ -130,7 +130,7 @@ class Surveyed:
         local = [positions[cuts[i] : cuts[i + 1]] - starts[i] for i in touched]
         whole = [self.survey.usable[i] == self.survey.lengths[i] for i in touched]
         among = [None if all_usable else self._directional for all_usable in whole]
-        return self._blocks[touched].map("select", _select, local, among)
+        return self.blocks[touched].map("select", _select, local, among)
 
 
 def prepare_chunk(encoding: Encoding, frame: Frame, device: str, block: Block) -> Chunk:

@@ -91,8 +91,8 @@ def _model(trained: Map) -> xr.Dataset:
     per_unit = {
         "hits": trained.hits,
         "radii": trained.radii,
-        "priors": density and density.priors,
-        "widths": density and density.widths,
+        "priors": density.priors if density else None,
+        "widths": density.widths if density else None,
     }
     variables = {k: ("unit", v.ravel()) for k, v in per_unit.items() if v is not None}
     variables |= {"centre": ("feature", encoding.centre), "factor": ("feature", encoding.factor)}

@@ -38,6 +38,8 @@ def open_rows(
     """
     source = as_source(X)
     data, given = source.data, source.options
+    if isinstance(data, Rows):
+        return data
     if sample_dims is not None:
         given["sample_dims"] = as_names(sample_dims)
     request = Request(given, layout, sample_weight, tuple(dict.fromkeys(as_names(carry))))
