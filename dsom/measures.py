@@ -1,7 +1,9 @@
 """Measure a map. Every function takes a `Map`, a fitted estimator or a run."""
 
+from dsom.analysis.clusters import clusters
 from dsom.analysis.folds import describe_folds, folds
 from dsom.analysis.generalization import generalization
+from dsom.analysis.impute import impute
 from dsom.analysis.measures import (
     MEANINGS,
     dataloads,
@@ -14,21 +16,28 @@ from dsom.analysis.measures import (
     topographic_function,
 )
 from dsom.analysis.order import topographic_product, u_matrix, zrehen
+from dsom.analysis.per_unit import majority_labels, purity, unit_counts, unit_statistics
 
 __all__ = [
     "MEANINGS",
+    "clusters",
     "dataloads",
     "describe_folds",
     "evaluate",
     "folds",
     "generalization",
+    "impute",
     "kaski_lagus",
     "log_likelihood",
+    "majority_labels",
     "overlap_variability",
+    "purity",
     "quantization_error",
     "topographic_error",
     "topographic_function",
     "topographic_product",
     "u_matrix",
+    "unit_counts",
+    "unit_statistics",
     "zrehen",
 ]
