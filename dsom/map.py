@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dsom.card import card, thumbnail
 from dsom.data.encoding import Encoding, middle
 from dsom.data.layout import Layout
 from dsom.data.pieces import Pieces
@@ -67,6 +68,11 @@ class Map:
             f"<dsom.Map: {self.rule}, {self.lattice.rows} x {self.lattice.cols} {form}, "
             f"{self.layout.n_features:,} features, scale={self.encoding.scale}>"
         )
+
+    def _repr_html_(self) -> str:
+        figures = {name.replace("_", " "): value for name, value in self.figures.items()}
+        facts = {"range": self.sigma, **figures}
+        return card(repr(self)[1:-1], facts, thumbnail(self.lattice, self.hits))
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -1,0 +1,48 @@
+"""What is drawn: a run, which this layer knows by its shape alone, or a map."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from dsom.data.layout import Layout
+
+if TYPE_CHECKING:
+    from dsom.store import Checkpoint, RunStore
+    from dsom.training.result import Result
+
+
+class Run(Protocol):
+    store: RunStore
+
+    @property
+    def summary(self) -> dict[str, Any]: ...
+
+    @property
+    def checkpoints(self) -> list[Checkpoint]: ...
+
+    def result(self, checkpoint: Any = None) -> Result: ...
+
+
+def feature_name(layout: Layout, i: int) -> str:
+    """A feature in the user's words, with its units if it has any."""
+    name = layout.labels[i] if layout.labels else layout.describe(i)
+    for field, span in zip(layout.fields, layout.variables.values(), strict=True):
+        if i < span.stop:
+            return with_units(name, field.attrs)
+    return name
+
+
+def with_units(name: Any, attrs: dict[str, Any]) -> str:
+    return f"{name} [{attrs['units']}]" if attrs.get("units") else str(name)
+
+
+def most_varied(points: np.ndarray, kept: np.ndarray, limit: int) -> np.ndarray:
+    """The features that vary most over the map, in their own order."""
+    return np.sort(kept[np.argsort(-points.var(axis=0), kind="stable")[:limit]])
+
+
+def evenly(length: int, limit: int) -> np.ndarray:
+    """Up to `limit` evenly spaced positions, with the last always among them."""
+    return np.linspace(length - 1, 0, min(length, limit)).round().astype(int)[::-1]
