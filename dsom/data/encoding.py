@@ -52,12 +52,13 @@ class Encoding:
             kept, middle(np.where(np.isnan(some_rows), moments.mean, some_rows)), np.nan
         )
         extent = ((moments.high - moments.low) * factor)[kept].max()
-        return cls(centre, factor, _power_of_two(extent), False, scale)
+        size = extent or np.abs(centre * factor)[kept].max()
+        return cls(centre, factor, _power_of_two(size), False, scale)
 
     @classmethod
     def around(cls, weights: np.ndarray) -> "Encoding":
         """No scaling, for a map that is known by its weights alone."""
-        extent = np.nanmax(np.ptp(weights, axis=0))
+        extent = np.nanmax(np.ptp(weights, axis=0)) or np.nanmax(np.abs(weights))
         return cls(middle(weights), np.ones(weights.shape[1]), _power_of_two(extent))
 
     @cached_property

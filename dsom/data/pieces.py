@@ -22,7 +22,7 @@ from dsom.data.rows import Rows
 from dsom.kernels.blas import one_blas_thread
 
 T = TypeVar("T")
-_FAN_IN = 8
+_FAN_IN = 6
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,7 @@ class Pieces:
         )
 
     def compute(self) -> list[Any]:
-        alone = len(self) == 1 and self.client is None  # spare a small job the change of thread
-        return list((dask.local.get_sync if alone else self.get)(self.graph, self.keys))
+        return list(self.get(self.graph, self.keys))
 
     def hold(self) -> "Pieces":
         """Compute and keep them. A cluster rebuilds from the graph what a dying worker loses."""

@@ -11,7 +11,7 @@ from dsom.kernels.kmer import BINS, Activity, SignSums
 from dsom.kernels.neighbors import new_pulls, single_stencil, units_in_lanes, units_in_rows
 from dsom.kernels.search import Search, new_search
 from dsom.kernels.simd import LANES
-from dsom.kernels.tiles import BLOCK, Tiles, aligned, arrange, padded
+from dsom.kernels.tiles import BLOCK, Tiles, aligned, arrange, padded, zeros
 from dsom.kernels.totals import WinnerSums
 from dsom.kernels.values import row_hashes
 
@@ -96,7 +96,7 @@ class Chunk:
         weights = units_in_lanes(units.weights[:n_moving])
         single = single_stencil(np.empty((0, 0, 0)) if stencil is None else stencil)
         winners, activity = _no_winners(n_units, 0, 0), Activity(np.zeros(n_units), np.zeros(2))
-        signs = SignSums(*(np.zeros((len(weights), k, LANES)) for k in (1, n_features, n_features)))
+        signs = SignSums(*(zeros((len(weights), k, LANES)) for k in (1, n_features, n_features)))
         scratch = kmer.Scratch(
             np.empty(n_units, np.int64),
             np.empty(BLOCK),
@@ -111,7 +111,7 @@ class Chunk:
 
 def _no_winners(n_units: int, n_values: int, n_counts: int) -> WinnerSums:
     hits, distances, squares = np.zeros((3, n_units))
-    values, counts = (np.zeros((n_units, padded(n))) for n in (n_values, n_counts))
+    values, counts = (zeros((n_units, padded(n))) for n in (n_values, n_counts))
     return WinnerSums(hits, distances, squares, values, counts)
 
 

@@ -73,21 +73,27 @@ def _orthonormal(columns: np.ndarray) -> np.ndarray:
 def choose_frame(axes: np.ndarray, rows: np.ndarray, units: np.ndarray, n_units: int) -> Frame:
     """The cheapest frame for `n_units` units like these `units`, judged on a few `rows`."""
     n_features = rows.shape[1]
-    axes = axes.astype(np.float32)
-    best = Frame(axes if axes.shape[1] == n_features else None)
+    best = Frame(axes.astype(np.float32) if axes.shape[1] == n_features else None)
     least_cost = float(n_units * n_features)
-    widths = [k for k in _WIDTHS if k <= axes.shape[1] and 3 * k < n_features]
+    widths = [k for k in _WIDTHS if k <= axes.shape[1] and max(3 * k, 64) < n_features]
     if not widths or not len(rows):
         return best
     nearest = squared_distances(rows, units).min(axis=1, keepdims=True)
     for k in widths:
-        frame = Frame(np.ascontiguousarray(axes[:, :k]))
+        frame = _screen(axes[:, :k], units.mean(axis=0))
         bounds = squared_distances(frame.project(rows), frame.project(units))
         rivals = np.maximum((bounds <= nearest).sum(axis=1) - 1, 0).mean() / len(units)
         cost = n_units * (k + 1 + rivals * _CHECK_COST * n_features) + _ROW_COST
         if cost < least_cost:
             best, least_cost = frame, cost
     return best
+
+
+def _screen(axes: np.ndarray, mean: np.ndarray) -> Frame:
+    """The last axis gives way to the mean's direction, which would else lengthen every rest."""
+    leading, last = axes[:, :-1], mean + axes[:, -1] * (1e-3 * np.abs(mean).max() + 1e-30)
+    last -= leading @ (last @ leading)
+    return Frame(np.column_stack([leading, last / np.linalg.norm(last)]).astype(np.float32))
 
 
 def frame_for_training(axes: np.ndarray, sample: np.ndarray, n_units: int) -> Frame:

@@ -19,8 +19,10 @@ from dsom.kernels.simd import (
     bits,
     floats,
     fma,
+    inlined,
     kernel,
     load,
+    lowest_bit,
     maximum,
     minimum,
     sqrt,
@@ -29,14 +31,17 @@ from dsom.kernels.simd import (
 )
 from dsom.kernels.tiles import BLOCK, Boxes, Tiles, aligned
 
+_ALL_LANES = -1 if LANES == 64 else 2**LANES - 1
+_PROBE_STEP = 17
+
 
 class Sieve(NamedTuple):
     """Candidate units, and what 64 boxes make of each."""
 
     units: np.ndarray  # (M,)
-    count: np.ndarray  # (1,): how many of `units` are in use
+    size: np.ndarray  # (1,): how many of `units` are in use
     gaps: np.ndarray  # (M, 64): squared distances to the boxes' centres
-    kept: np.ndarray  # (M,): a bit for each box that cannot rule the unit out
+    kept: np.ndarray  # (M + 64,): a bit for each box that cannot rule the unit out
     slack: np.ndarray  # (64,): how far rounding can move a comparison in each box
     nearest: np.ndarray  # (2, 64): the two units nearest each centre
     rival: np.ndarray  # (width, 64): the coordinates of one of those
@@ -60,7 +65,7 @@ def new_shortlist(table: np.ndarray, units: np.ndarray, rank: int, radii: np.nda
             units.astype(np.uint32),
             np.array([len(units)]),
             aligned((len(units), BLOCK)),
-            np.empty(len(units), np.int64),
+            np.empty(len(units) + 64, np.int64),
             aligned((BLOCK,)),
             aligned((2, BLOCK)),
             aligned((table.shape[1], BLOCK)),
@@ -72,7 +77,7 @@ def new_shortlist(table: np.ndarray, units: np.ndarray, rank: int, radii: np.nda
     )
 
 
-@kernel
+@inlined
 def narrow(tiles: Tiles, block: int, shortlist: Shortlist) -> int:
     """Fill `shortlist` for `block`, and count its units. Blocks must come in order."""
     groups, blocks = shortlist.groups, shortlist.blocks
@@ -80,28 +85,31 @@ def narrow(tiles: Tiles, block: int, shortlist: Shortlist) -> int:
     if lane == 0:
         if group % BLOCK == 0:
             _sift(tiles, tiles.groups, group // BLOCK, shortlist, groups)
-        blocks.count[0] = _select(groups, group % BLOCK, blocks.units, shortlist.gaps)
+        blocks.size[0] = _select(groups, group % BLOCK, blocks.units, shortlist.gaps)
         _sift(tiles, tiles.blocks, group, shortlist, blocks)
     return _select(blocks, lane, shortlist.units, shortlist.gaps)
 
 
-@kernel
+@inlined
 def _select(sieve: Sieve, box: int, units: np.ndarray, gaps: np.ndarray) -> int:
-    count = np.uint64(0)
-    for i in range(sieve.count[0]):
-        units[count] = i
-        count += np.uint64(sieve.kept[i] >> box & 1)
-    for i in range(np.int64(count)):
-        gaps[i] = sieve.gaps[units[i], np.uint64(box)]
-        units[i] = sieve.units[units[i]]
-    return np.int64(count)
+    count = 0
+    for first in range(0, sieve.size[0], 64):
+        chosen = 0
+        for i in range(64):  # a column of the bit matrix, in a form that vectorises
+            chosen |= (sieve.kept[np.uint64(first + i)] >> box & 1) << i
+        while chosen:
+            place = np.uint64(first + lowest_bit(chosen))
+            chosen &= chosen - 1
+            units[count], gaps[count] = sieve.units[place], sieve.gaps[place, np.uint64(box)]
+            count += 1
+    return count
 
 
 @kernel
 def _sift(tiles: Tiles, boxes: Boxes, index: int, shortlist: Shortlist, sieve: Sieve) -> None:
-    table, count = shortlist.table, sieve.count[0]
+    table, count = shortlist.table, sieve.size[0]
     centre, half = boxes.centre[index], boxes.half[index]
-    sieve.kept[:count] = 0
+    sieve.kept[: count + 64] = 0
     for lane in range(0, BLOCK, LANES):
         radius, offset = load(boxes.radius, (index, lane)), load(boxes.offset, (index, lane))
         if tiles.gappy:
@@ -129,16 +137,26 @@ def _sift(tiles: Tiles, boxes: Boxes, index: int, shortlist: Shortlist, sieve: S
             if rival:
                 slack = maximum(slack, load(sieve.slack, lane))
             store(sieve.slack, lane, slack)
+            # In noise nothing is ever ruled out, and a few units are enough to show that.
+            worthwhile = False
+            for i in range(0, count, _PROBE_STEP):
+                worthwhile |= _beaten(table, half, sieve, i, lane, rival_gap + slack) != 0
             for i in range(count):
-                unit, swing = table[sieve.units[i]], floats(0)
-                for k in range(len(unit)):
-                    apart = abs(load(sieve.rival, (k, lane)) - unit[k])
-                    swing = fma(load(half, (k, lane)), apart, swing)
-                beaten = fma(swing, 2, rival_gap + slack) < load(sieve.gaps, (i, lane))
-                sieve.kept[i] |= (bits(beaten) ^ _ALL_LANES) << lane
+                beaten = (
+                    _beaten(table, half, sieve, i, lane, rival_gap + slack) if worthwhile else 0
+                )
+                sieve.kept[i] |= (beaten ^ _ALL_LANES) << lane
 
 
-_ALL_LANES = -1 if LANES == 64 else 2**LANES - 1
+@inlined
+def _beaten(
+    table: np.ndarray, half: np.ndarray, sieve: Sieve, i: int, lane: int, to_beat: Lanes
+) -> int:
+    """A bit for each box in which the sieve's unit i loses to the rival everywhere."""
+    unit, swing = table[sieve.units[i]], floats(0)
+    for k in range(len(unit)):
+        swing = fma(load(half, (k, lane)), abs(load(sieve.rival, (k, lane)) - unit[k]), swing)
+    return bits(fma(swing, 2, to_beat) < load(sieve.gaps, (i, lane)))
 
 
 @kernel
@@ -147,7 +165,7 @@ def _measure_gaps(table: np.ndarray, centre: np.ndarray, sieve: Sieve, lane: int
     least = second = floats(np.inf)
     farthest = floats(0)
     nearest = runner_up = floats(sieve.units[0])
-    for i in range(sieve.count[0]):
+    for i in range(sieve.size[0]):
         unit, gap = table[sieve.units[i]], floats(0)
         for k in range(len(unit)):
             step = load(centre, (k, lane)) - unit[k]
@@ -172,7 +190,7 @@ def _fetch_rival(table: np.ndarray, sieve: Sieve, rival: int, lane: int, screens
             sieve.rival[-1, box] = -unit[-1]
 
 
-@kernel
+@inlined
 def reach_squared(tiles: Tiles, reach: Lanes, radius: Lanes, offset: Lanes) -> Lanes:
     """`reach` squared, plus what rounding can add to a squared distance of that size."""
     span = reach + radius + radius
@@ -187,7 +205,7 @@ def _keep_reaching(
     """Keep the units whose balls meet the box."""
     centre, half = boxes.centre[index], boxes.half[index]
     radius, offset = load(boxes.radius, (index, lane)), load(boxes.offset, (index, lane))
-    for i in range(sieve.count[0]):
+    for i in range(sieve.size[0]):
         unit, outside = shortlist.table[sieve.units[i]], floats(0)
         for k in range(len(unit)):
             step = maximum(abs(load(centre, (k, lane)) - unit[k]) - load(half, (k, lane)), 0)
@@ -199,7 +217,7 @@ def _keep_reaching(
 @kernel
 def _keep_all(tiles: Tiles, table: np.ndarray, sieve: Sieve, lane: int) -> None:
     """Rows that lack different features share no box."""
-    for i in range(sieve.count[0]):
+    for i in range(sieve.size[0]):
         store(sieve.gaps, (i, lane), floats(0))
         sieve.kept[i] = -1
     store(sieve.slack, lane, floats(0))

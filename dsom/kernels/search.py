@@ -20,11 +20,13 @@ from dsom.kernels.simd import (
     doubles,
     floats,
     fma,
+    inlined,
     kernel,
     load,
     lowest_bit,
     maximum,
     minimum,
+    prefetch,
     store,
     total,
     where,
@@ -62,34 +64,50 @@ def new_search(
     )
 
 
-@kernel
+@inlined
 def squared_distance(rows: np.ndarray, row: int, weights: np.ndarray, unit: int) -> float:
     """In float64, over the features that the row has."""
-    n_features, k = rows.shape[1], 0
-    even = odd = doubles(0)
-    while k + 2 * DOUBLES <= n_features:
-        a = widen(rows, (row, k), DOUBLES) - widen(weights, (unit, k), DOUBLES)
-        k += DOUBLES
-        b = widen(rows, (row, k), DOUBLES) - widen(weights, (unit, k), DOUBLES)
-        k += DOUBLES
-        even, odd = where(a == a, fma(a, a, even), even), where(b == b, fma(b, b, odd), odd)
-    while k < n_features:
-        a = widen(rows, (row, k), n_features - k) - widen(weights, (unit, k), n_features - k)
-        even = where(a == a, fma(a, a, even), even)
-        k += DOUBLES
-    return total(even + odd)
+    n_features, squared = rows.shape[1], doubles(0)
+    whole = n_features - n_features % DOUBLES
+    for k in range(0, whole, DOUBLES):
+        step = widen(rows, (row, k), DOUBLES) - widen(weights, (unit, k), DOUBLES)
+        squared += maximum(step * step, 0)  # NaN becomes 0
+    left = n_features - whole
+    if left:
+        tail = widen(rows, (row, whole), left) - widen(weights, (unit, whole), left)
+        squared += maximum(tail * tail, 0)
+    return total(squared)
+
+
+@inlined
+def _at_least(tiles: Tiles, row: int, weights: np.ndarray, unit: int) -> float:
+    """A lower bound on a squared distance, in float32: for wide rows, a third of the cost."""
+    squared = floats(0)
+    for k in range(0, tiles.rows.shape[1] - LANES + 1, LANES):
+        step = load(tiles.rows, (row, k)) - load(weights, (unit, k))
+        squared = fma(step, step, squared)
+    bound = total(squared) * (1 - 2.0**-22 * (8 + tiles.rows.shape[1] / LANES))
+    return bound if 1e-30 < bound < np.inf else 0
 
 
 @kernel
-def _scan(points: np.ndarray, count: int, search: Search) -> None:
+def _scan(tiles: Tiles, block: int, count: int, search: Search) -> None:
     """Score the shortlist, four units at a time, and keep the running leaders."""
     table, units, gaps = search.shortlist.table, search.shortlist.units, search.shortlist.gaps
     for spare in range(count, count + 3):
         units[spare], gaps[spare] = units[0], np.inf
+    # The scan waits on arithmetic and the rest on memory, so it fetches what they will read.
+    points, steps = tiles.points[block], (count + 3) // 4
+    row_lines, point_lines = 4 * tiles.rows.shape[1] // steps + 1, 4 * len(points) // steps + 1
     for lane in range(0, BLOCK, LANES):
         best = second = floats(np.inf)
         winner = floats(units[0])
         for i in range(0, count, 4):
+            if lane == 0:
+                for line in range(i // 4 * row_lines, (i // 4 + 1) * row_lines):
+                    prefetch(tiles.rows, (block * BLOCK, 0), line)
+                for line in range(i // 4 * point_lines, (i // 4 + 1) * point_lines):
+                    prefetch(tiles.points, (block + 1, 0, 0), line)
             w0, w1 = table[units[i]], table[units[i + 1]]
             w2, w3 = table[units[i + 2]], table[units[i + 3]]
             s0 = s1 = s2 = s3 = floats(0)
@@ -106,7 +124,7 @@ def _scan(points: np.ndarray, count: int, search: Search) -> None:
         store(search.leaders, (2, lane), winner)
 
 
-@kernel
+@inlined
 def _enter(
     search: Search, i: int, lane: int, product: Lanes, best: Lanes, second: Lanes, winner: Lanes
 ) -> tuple[Lanes, Lanes, Lanes]:
@@ -129,7 +147,7 @@ def _fill_base(tiles: Tiles, block: int, search: Search) -> None:
         store(search.base, lane, base)
 
 
-@kernel
+@inlined
 def _not_above(scores: np.ndarray, i: int, limit: np.ndarray) -> int:
     """A bit for each row whose score is within its limit. NaN, from overflow, counts as within."""
     above = 0
@@ -150,7 +168,7 @@ def find_nearest(tiles: Tiles, block: int, search: Search) -> int:
     first, last = block * BLOCK, shortlist.rank - 1
     n_rows = min(BLOCK, len(tiles.rows) - first)
     count = narrow(tiles, block, shortlist)
-    _scan(tiles.points[block], count, search)
+    _scan(tiles, block, count, search)
     for row in range(n_rows):
         winner = np.uint32(search.leaders[2, row])
         winners[0, row] = winners[1, row] = winner
@@ -181,6 +199,8 @@ def find_nearest(tiles: Tiles, block: int, search: Search) -> int:
             rows &= rows - 1
             if unit == winners[0, row] or unit == winners[1, row]:
                 continue
+            if _at_least(tiles, first + row, search.weights, unit) > squared[last, row]:
+                continue
             found = squared_distance(tiles.rows, first + row, search.weights, unit)
             if (found, unit) < (squared[0, row], winners[0, row]):
                 squared[1, row], winners[1, row] = squared[0, row], winners[0, row]
@@ -192,7 +212,7 @@ def find_nearest(tiles: Tiles, block: int, search: Search) -> int:
     return n_rows
 
 
-@kernel
+@inlined
 def _first_bits(n: int) -> int:
     return -1 if n == BLOCK else (1 << n) - 1
 
@@ -205,7 +225,7 @@ def find_within(tiles: Tiles, block: int, search: Search, near: np.ndarray) -> i
     count = narrow(tiles, block, shortlist)
     if count == 0:
         return 0
-    _scan(tiles.points[block], count, search)
+    _scan(tiles, block, count, search)
     _fill_base(tiles, block, search)
     present = _first_bits(min(BLOCK, len(tiles.rows) - block * BLOCK))
     radius, offset = tiles.blocks.radius[group, box], tiles.blocks.offset[group, box]

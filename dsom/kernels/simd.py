@@ -17,7 +17,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 def _lanes() -> int:
     """The widest vector of which four sums, and an operand, fit the target's registers."""
-    features = numba.config.CPU_FEATURES
+    features = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
     if features is None:
         features = get_host_cpu_features()
     if "+avx512f" in features:
@@ -30,13 +30,18 @@ DOUBLES = 8
 Lanes = Any  # a vector, in a kernel's annotations
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile `function` on first use. It allocates nothing, so it counts no references."""
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+    options |= {"nogil": True, "error_model": "numpy", "_nrt": False}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # no folder is writable, as in a read-only container
         return numba.njit(**options)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A small kernel for others to call: as a call, it would pass every array field by field."""
+    return kernel(function, forceinline=True)
 
 
 class Vector(types.Type):
@@ -174,8 +179,8 @@ floats, doubles = _splat(_FLOATS), _splat(_DOUBLES)
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     """The address of ``args[0][args[1]]``, where the index is an integer or a tuple of them."""
     array, index = signature.args[:2]
-    if isinstance(index, types.BaseTuple):
-        parts = list(zip(cgutils.unpack_tuple(builder, args[1]), index, strict=True))
+    if isinstance(index, types.Tuple | types.UniTuple):
+        parts = list(zip(cgutils.unpack_tuple(builder, args[1]), index.types, strict=True))
     else:
         parts = [(args[1], index)]
     indices = [context.cast(builder, value, kind, types.intp) for value, kind in parts]
@@ -219,6 +224,18 @@ def _widen(typing: Any, array: Any, index: Any, count: Any) -> Any:
 
 
 @intrinsic
+def _prefetch(typing: Any, array: Any, index: Any, line: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        start = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
+        address = builder.gep(start, [builder.shl(args[2], args[2].type(6))])
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, _I32(0), _I32(2), _I32(1)])
+
+    return types.none(array, index, types.int64), emit
+
+
+@intrinsic
 def _total(typing: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lane = args[0].type.element
@@ -256,6 +273,8 @@ load: Any = _load
 store: Any = _store
 # widen(array, index, count): `count` float32 as doubles, then zeros.
 widen: Any = _widen
+# prefetch(array, index, n): start to fetch the nth cache line from there. It cannot fault.
+prefetch: Any = _prefetch
 # total(vector), smallest(vector): over its lanes.
 total: Any = _total
 smallest: Any = _smallest

@@ -4,6 +4,7 @@ A *block* is 64 rows, stored transposed so that a vector's lanes are rows. A *gr
 and their boxes are stored the same way, so that lanes are boxes. So are the boxes of 64 groups.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -38,10 +39,16 @@ class Tiles(NamedTuple):
 
 def aligned(shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
     """An empty array that starts on a cache line, and that a vector may read past the end of."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(size + 64 + 4 * BLOCK, np.uint8)
     start = -memory.ctypes.data % 64
     return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def zeros(shape: tuple[int, ...]) -> np.ndarray:
+    sums = aligned(shape, np.float64)
+    sums.fill(0)
+    return sums
 
 
 def padded(n: int, multiple: int = DOUBLES) -> int:
@@ -122,9 +129,9 @@ def _sort(
         for bucket in range(buckets):
             starts[bucket + 1] += starts[bucket]
         for i in range(n):
-            bucket = np.uint32(keys[i])
-            moved[np.uint64(starts[bucket])] = part[i]
-            starts[bucket] += 1
+            own = np.uint32(keys[i])
+            moved[np.uint64(starts[own])] = part[i]
+            starts[own] += 1
         for i in range(n):
             part[i] = moved[i]
         whole = GROUP if n > GROUP else BLOCK
@@ -134,7 +141,7 @@ def _sort(
 
 
 @kernel
-def _widest_axis(points: np.ndarray, part: np.ndarray) -> tuple[int, float, float]:
+def _widest_axis(points: np.ndarray, part: np.ndarray) -> tuple[int, np.float32, np.float32]:
     """The axis along which a few of the rows are farthest apart, and their range on it."""
     step = max(len(part) // 64, 8)
     best, widest, best_low, best_high = 0, np.float32(-1), np.float32(0), np.float32(0)

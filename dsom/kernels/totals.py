@@ -5,7 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from dsom.kernels.search import Search, find_nearest
-from dsom.kernels.simd import DOUBLES, doubles, fma, kernel, load, store, where, widen
+from dsom.kernels.simd import (
+    DOUBLES,
+    Lanes,
+    doubles,
+    fma,
+    inlined,
+    kernel,
+    load,
+    store,
+    where,
+    widen,
+)
 from dsom.kernels.tiles import BLOCK, Tiles
 
 
@@ -39,22 +50,33 @@ def add_winner_sums(tiles: Tiles, search: Search, sums: WinnerSums) -> None:
 def add_block(tiles: Tiles, block: int, n_rows: int, search: Search, sums: WinnerSums) -> None:
     """`sums.values` and `sums.counts` are padded to whole vectors."""
     values, counts = sums.values, sums.counts
+    n_features = tiles.rows.shape[1]
+    whole = n_features - n_features % DOUBLES
     for i in range(n_rows):
         row, unit, squared = block * BLOCK + i, search.winners[0, i], search.squared[0, i]
         weight = weight_of(tiles, row)
         sums.hits[unit] += weight
         sums.distances[unit] += weight * np.sqrt(squared)
         sums.squares[unit] += weight * squared
-        for k in range(0, values.shape[1], DOUBLES):
-            x = widen(tiles.rows, (row, k), tiles.rows.shape[1] - k)
-            if counts.shape[1]:
-                store(
-                    counts, (unit, k), load(counts, (unit, k)) + where(x == x, doubles(weight), 0)
+        if counts.shape[1]:
+            for k in range(0, n_features, DOUBLES):
+                x = widen(tiles.rows, (row, k), n_features - k)
+                _add(values, unit, k, where(x == x, x, 0), weight)
+                _add(counts, unit, k, where(x == x, doubles(1), 0), weight)
+        elif values.shape[1]:
+            for k in range(0, whole, DOUBLES):
+                _add(values, unit, k, widen(tiles.rows, (row, k), DOUBLES), weight)
+            if whole < n_features:
+                _add(
+                    values, unit, whole, widen(tiles.rows, (row, whole), n_features - whole), weight
                 )
-                x = where(x == x, x, 0)
-            store(values, (unit, k), fma(x, weight, load(values, (unit, k))))
 
 
-@kernel
+@inlined
+def _add(sums: np.ndarray, unit: int, k: int, x: Lanes, weight: float) -> None:
+    store(sums, (unit, k), fma(x, weight, load(sums, (unit, k))))
+
+
+@inlined
 def weight_of(tiles: Tiles, row: int) -> float:
     return tiles.weights[np.uint64(row)] if len(tiles.weights) else 1.0
