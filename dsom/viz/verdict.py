@@ -1,0 +1,62 @@
+"""A run in a few sentences: is the map ordered, does it fit, and did it stop in the right place?"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from dsom.analysis.folds import describe_folds
+from dsom.card import spell
+from dsom.training.result import Result
+
+_CRITERIA = {"held-out": "held-out error", "udl": "dataload SD", "ov": "overlap variability"}
+_TANGLED = 0.5  # topographic error above which most rows disagree with the lattice
+
+
+class Verdict(NamedTuple):
+    headline: str
+    sound: bool
+    findings: dict[str, str]
+
+
+def verdict(result: Result, summary: Mapping[str, Any], measured: Mapping[str, float]) -> Verdict:
+    map, status = result.map, summary["status"]
+    findings: dict[str, str] = {}
+    headline, ordered = f"k-means has {map.lattice.size:,} centres", True
+    if map.rule != "kmeans":
+        state, findings["Order"] = "free of folds", describe_folds(map)
+        if (error := measured.get("topographic_error")) is not None:
+            state = "poorly ordered" if error > _TANGLED else "ordered"
+            findings["Order"] += f" For {1 - error:.1%} of rows the nearest two units are adjacent."
+        if measured["folded_share"]:
+            state = "folded"
+            if min(map.shape) == 1 or map.lattice.toroidal:
+                findings["Order"] += " A chain or a toroid must fold to fill most data."
+        headline, ordered = f"The map is {state}", state in ("free of folds", "ordered")
+    headline += "." if status == "finished" else f" so far; the run's status is {status}."
+
+    figures = {**map.figures, **measured}
+    if "quantization_error" in figures:
+        findings["Fit"] = (
+            f"A row lies {spell(figures['quantization_error'])} from its winner on average, "
+            "in scaled units."
+        )
+        if map.hits is not None:
+            empty = figures.get("empty_share", (map.hits == 0).mean()) * map.lattice.size
+            findings["Fit"] += f" Units that win no row: {empty:,.0f} of {map.lattice.size:,}."
+    findings["Stop"] = _stop(result, summary)
+    return Verdict(headline, ordered and status == "finished", findings)
+
+
+def _stop(result: Result, summary: Mapping[str, Any]) -> str:
+    where = f"{result.history.sizes['epoch']:,} epochs"
+    if result.map.rule != "kmeans" and result.map.sigma is not None:
+        where += f", at range {result.map.sigma:.3g}"
+    if summary["status"] != "finished":
+        return f"This is the map after {where}. {summary['error'] or ''}".strip()
+    if result.map.rule == "kmeans":
+        return f"After {where}."
+    if (runs := result.monitoring) is None:
+        return f"After {where}, as the schedule said. No other stop was tried."
+    return (
+        f"After {where}, where run {runs.attrs['chosen']} of {runs.sizes['run']} came to its "
+        f"floor in {_CRITERIA[runs.attrs['criterion']]}. Monitoring ended: {runs.attrs['reason']}."
+    )
