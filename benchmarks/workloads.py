@@ -50,6 +50,24 @@ def uniform(rows=200_000, features=64, seed=0):
     return np.random.default_rng(seed).random((rows, features), np.float32)
 
 
+def cytometry(rows=400_000, features=20, seed=0):
+    """Thirty populations of very unequal size, with skewed markers on an arcsinh scale."""
+    rng = np.random.default_rng(seed)
+    levels = rng.choice([0.0, 3.0, 5.0], (30, features), p=[0.6, 0.2, 0.2])
+    population = rng.choice(30, rows, p=rng.dirichlet(np.full(30, 0.5)))
+    counts = np.exp(levels[population] + 0.6 * rng.standard_normal((rows, features)))
+    return np.arcsinh(counts / 5).astype(np.float32)
+
+
+def embeddings(rows=80_000, features=256, seed=0):
+    """Two hundred topics, in a space whose spectrum falls slowly."""
+    rng = np.random.default_rng(seed)
+    basis = np.linalg.qr(rng.standard_normal((features, features))).Q
+    topics = rng.standard_normal((200, features))[rng.integers(200, size=rows)]
+    scores = (topics + rng.standard_normal((rows, features))) / np.sqrt(np.arange(1, features + 1))
+    return (scores @ basis).astype(np.float32)
+
+
 class Workload(NamedTuple):
     make: Callable[..., np.ndarray]
     shape: tuple[int, int]
@@ -61,4 +79,11 @@ WORKLOADS = {
     "mixture": Workload(mixture, (20, 20)),
     "fashion": Workload(fashion, (30, 30)),
     "uniform": Workload(uniform, (32, 32)),
+}
+
+# Nothing was tuned on these.
+UNSEEN = {
+    "cytometry": Workload(cytometry, (32, 32)),
+    "embeddings": Workload(embeddings, (24, 40)),
+    "tiles": Workload(lambda rows=100_000: patches(rows, (8, 8), seed=1), (25, 25)),
 }

@@ -1,0 +1,49 @@
+PYTHON ?= python3
+DEMO = build/demo
+
+.PHONY: demo test lint bench
+
+demo: .venv-demo/installed
+	mkdir -p $(DEMO)
+	.venv-demo/bin/dsom train examples/mfeat.parquet --label digit --shape 12x12 --lattice hex \
+		--schedule udl --workers 2 --checkpoint-every 0.5 --store $(DEMO)/mfeat.zarr --overwrite
+	.venv-demo/bin/dsom report $(DEMO)/mfeat.zarr --data examples/mfeat.parquet \
+		--output $(DEMO)/report.html --overwrite
+
+test: .venv/installed
+	.venv/bin/pytest -n 2 --dist loadfile
+
+lint: .venv/installed
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+# Where these are set they slow BLAS, and with it the floor and the peers.
+bench: BENCH = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/python -m
+bench: .venv/installed .venv-peers/installed .venv-somoclu/installed
+	$(BENCH) benchmarks.peers --plot docs/peers.png
+	$(BENCH) benchmarks.epochs
+	$(BENCH) benchmarks.scaling
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --editable ".[dev]"
+	touch $@
+
+.venv-demo/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/pip install --quiet --editable ".[plot]"
+	touch $@
+
+.venv-peers/installed:
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet torch==2.13.0 fastersom xpysom minisom faiss-cpu scikit-learn
+	touch $@
+
+# Somoclu builds only against NumPy 1, and with no nvcc on the path. If it fails, it is left out.
+.venv-somoclu/installed:
+	$(PYTHON) -m venv .venv-somoclu
+	.venv-somoclu/bin/pip install --quiet "numpy<2" setuptools wheel scipy matplotlib
+	-PATH=/usr/bin:/bin .venv-somoclu/bin/pip install --quiet --no-build-isolation somoclu
+	touch $@

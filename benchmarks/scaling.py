@@ -1,0 +1,108 @@
+"""How a fit's time changes with the cluster, the rows, and the form of the input."""
+
+import subprocess
+import sys
+import tempfile
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+import zarr
+from distributed import Client
+
+import dsom
+from benchmarks.floor import best_time, print_table
+from benchmarks.workloads import catalogue, fashion, mixture, uniform
+
+FIXED = dsom.Cooling(20)
+
+
+def on_workers(n_workers, fit, warm_up):
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with Client(n_workers=n_workers, threads_per_worker=1, **loopback):
+        warm_up()
+        return best_time(fit, 2)
+
+
+def clusters(shrink):
+    rows = []
+    rounds = dsom.Monitor("udl", width=4, max_runs=4)
+    for name, estimator, X in [
+        ("uniform, 1M x 64, 32 x 32", dsom.SOM((32, 32), schedule=FIXED), uniform(10**6 // shrink)),
+        (
+            "mixture, 4M x 50, 30 x 30",
+            dsom.SOM((30, 30), schedule=FIXED),
+            mixture(4 * 10**6 // shrink),
+        ),
+        ("monitored, mixture", dsom.SOM((20, 20)), mixture(500_000 // shrink)),
+        (
+            "a whole fit with one round of four sequential runs",
+            dsom.SOM((20, 20), schedule=rounds, algorithm="sequential"),
+            mixture(20_000 // shrink),
+        ),
+    ]:
+        with tempfile.TemporaryDirectory() as folder:
+            np.save(path := f"{folder}/data.npy", X)
+            fit = partial(estimator.fit, path)
+            threads = best_time(fit, 2)
+            one, two = (on_workers(n, fit, partial(estimator.fit, X[:2000])) for n in (1, 2))
+        rows.append([name, threads, one, two, two / threads, one / two])
+    header = ["2 threads, s", "1 worker, s", "2 workers, s", "2 workers / threads", "1 / 2 workers"]
+    print_table(["fit from a .npy file", *header], rows)
+
+
+GROW = """
+import sys, numpy as np, dsom
+from benchmarks.contenders import peak_memory
+from benchmarks.floor import best_time
+X = np.load(sys.argv[1])
+som = dsom.SOM((30, 30), schedule=dsom.Cooling(20))
+print(best_time(lambda: som.fit(X)), peak_memory())
+"""
+
+
+def growth(shrink):
+    rows = []
+    for make, n_rows in (catalogue, 10**6), (mixture, 500_000):
+        found = []
+        for times in (1, 10):
+            with tempfile.TemporaryDirectory() as folder:
+                np.save(path := f"{folder}/data.npy", X := make(n_rows * times // shrink))
+                printed = subprocess.check_output([sys.executable, "-c", GROW, path], text=True)
+                found.append(np.array(printed.split(), float))
+        sizes = [round(found[1][1] / 1e6), round(X.nbytes / 1e6)]
+        rows.append([make.__name__, *(found[1] / found[0]).tolist(), *sizes])
+    print_table(["10 times the rows", "time", "peak memory", "peak, MB", "data, MB"], rows)
+
+
+def inputs(shrink):
+    rows = []
+    for make, n_rows in (catalogue, 10**6), (mixture, 500_000), (fashion, 60_000):
+        X = make(n_rows // shrink)
+        som = dsom.SOM((30, 30), schedule=FIXED, scale=None)
+        frame, field = pd.DataFrame(X).add_prefix("x"), xr.DataArray(X, dims=("time", "cell"))
+        with tempfile.TemporaryDirectory() as folder:
+            frame.to_parquet(parquet := f"{folder}/data.parquet", row_group_size=len(X) // 10)
+            zarr.create_array(store := f"{folder}/data.zarr", data=X)
+            plain = best_time(partial(som.fit, X))
+            ratios = [
+                best_time(partial(som.fit, given)) / (best_time(read) + plain)
+                for given, read in [
+                    (frame, frame.to_numpy),
+                    (field, field.to_numpy),
+                    (parquet, partial(pd.read_parquet, parquet)),
+                    (store, partial(zarr.load, store)),
+                ]
+            ]
+        rows.append([make.__name__, *ratios])
+    print_table(
+        ["fit over (read + fit from NumPy)", "DataFrame", "xarray", "Parquet", "Zarr"], rows
+    )
+
+
+if __name__ == "__main__":
+    for benchmark in (clusters, growth, inputs):
+        if benchmark.__name__ in sys.argv or not {"clusters", "growth", "inputs"} & {*sys.argv}:
+            benchmark(50 if "--quick" in sys.argv else 1)
+            print()
