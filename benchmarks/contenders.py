@@ -1,6 +1,6 @@
 """One library's timed fit, in a process of its own: `python -m benchmarks.contenders NAME FOLDER`.
 
-It imports nothing of dsom's unless dsom is the contender, so that it runs in the peers' environment.
+It imports dsom only when dsom is the contender, so that it runs in the peers' environment.
 Every SOM gets the same start, 20 epochs, and a Gaussian range that falls from half the side to 1.
 """
 

@@ -41,9 +41,9 @@ def unprunable(rows, weights, chosen, frame, gappy):
 
 def measure(X, shape):
     som = dsom.SOM(shape, schedule=dsom.Cooling(20))
-    with patch.object(chunk, "arrange", unprunable), patch.object(Frame, "screens", False):
-        with patch.object(Frame, "project", lambda self, points: points):
-            exhaustive = epoch_time(som, X)
+    own_axes = patch.multiple(Frame, screens=False, project=lambda self, points: points)
+    with patch.object(chunk, "arrange", unprunable), own_axes:
+        exhaustive = epoch_time(som, X)
     gappy = np.where(np.random.default_rng(0).random(X.shape, np.float32) < 0.1, np.nan, X)
     missing = epoch_time(som, gappy)
     pruned = epoch_time(som, X, 3)
