@@ -1,6 +1,6 @@
 """Clusters of units, and through their winners, of rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -68,6 +68,10 @@ def _heights(map: Map) -> np.ndarray:
             "hill-climbing needs a density model, which only training gives; "
             "pass a scikit-learn method instead"
         )
+    if map.radii is None:
+        # A kernel's height goes as width^-d, and a SOM's widths rest on a few rows each. In many
+        # dimensions their noise would make the peaks, so here all kernels take the median width.
+        density = replace(density, widths=np.full(len(points), np.median(density.widths)))
     gain = np.ones(points.shape[1])
     logs = over_bands(lambda at: density.log_density(points[at], points, gain), len(points), 1024)
     return np.argsort(np.argsort(np.concatenate(logs), kind="stable"))

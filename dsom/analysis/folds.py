@@ -33,15 +33,21 @@ def folds(map: Any) -> np.ndarray:
     return folded
 
 
+def fold_regions(map: Any) -> list[tuple[int, slice, slice]]:
+    """Each connected fold's count of units, rows and columns, largest first."""
+    labels, _ = ndimage.label(folds(map), np.ones((3, 3)))
+    sizes = np.bincount(labels.ravel())[1:].tolist()
+    regions = [(n, *box) for n, box in zip(sizes, ndimage.find_objects(labels), strict=True)]
+    return sorted(regions, key=lambda region: -region[0])
+
+
 def describe_folds(map: Any, limit: int = 3) -> str:
     """Where the largest folds are, in a sentence."""
-    labels, count = ndimage.label(folds(map), np.ones((3, 3)))
-    if not count:
+    regions = fold_regions(map)
+    if not (count := len(regions)):
         return "No folds."
-    boxes = ndimage.find_objects(labels)
-    largest = np.argsort(-np.bincount(labels.ravel())[1:], kind="stable")[:limit]
-    places = [f"{_span('row', boxes[i][0])}, {_span('column', boxes[i][1])}" for i in largest]
-    more = f"; and {count - limit:,} smaller" if count > limit else ""
+    places = [f"{_span('row', rows)}, {_span('column', cols)}" for _, rows, cols in regions[:limit]]
+    more = f"; and {count - limit:,} more" if count > limit else ""
     return f"{count:,} fold{'s' * (count > 1)}: {'; '.join(places)}{more}."
 
 

@@ -77,7 +77,7 @@ def _dijkstra(
 ) -> None:
     """`marks` holds the source that last reached each node, so nothing is cleared in between."""
     reached, settled = marks[0], marks[1]
-    queued = np.int64(0)
+    queued = 0
     for pair in range(len(sources)):
         source, target = sources[pair], targets[pair]
         if settled[source] != source:

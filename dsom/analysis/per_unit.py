@@ -84,7 +84,9 @@ def purity(map: Any, labels: Any, X: Any, by: Any = None, sample_weight: Any = N
 def commonest(counts: xr.DataArray) -> np.ndarray:
     if not counts.values.any():
         raise InvalidValue(f"no row has both a winner and a value of {counts.dims[0]!r}")
-    return np.where(counts.values.any(axis=0), _groups(counts)[counts.values.argmax(axis=0)], None)
+    labels = _groups(counts)[counts.values.argmax(axis=0)]
+    labels[~counts.values.any(axis=0)] = None
+    return labels
 
 
 @dataclass(frozen=True)

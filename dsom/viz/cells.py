@@ -14,7 +14,7 @@ from dsom.errors import DsomError, InvalidValue
 from dsom.lattice import Lattice
 from dsom.map import Map
 from dsom.viz.canvas import ALARM, EMPTY, INK, one_axes, palette, panels, plain
-from dsom.viz.subject import feature_name, most_varied
+from dsom.viz.subject import evenly, feature_name
 
 _MOST_PLANES = 12  # unless the features are named
 _MOST_IN_LEGEND = 20
@@ -69,9 +69,9 @@ def folds(map: Any, ax: Any = None) -> Any:
 
 
 def components(map: Any, features: Any = None, ax: Any = None) -> np.ndarray:
-    """A plane for each feature, by name or position; by default the 12 that vary most."""
+    """A plane for each feature, by name or position; by default up to 12, evenly spaced."""
     map = as_map(map)
-    chosen: Any = most_varied(map.points, map.encoding.kept, _MOST_PLANES)
+    chosen: Any = map.encoding.kept[evenly(len(map.encoding.kept), _MOST_PLANES)]
     if features is not None:
         chosen = [_position(map, each) for each in np.atleast_1d(np.array(features, object))]
     width, height = _size(map.lattice)
@@ -166,7 +166,7 @@ def _aspect(lattice: Lattice) -> float:
 def _size(lattice: Lattice) -> tuple[float, float]:
     aspect = _aspect(lattice)
     height = min(4.0, 7 / aspect)
-    return height * aspect + 1.4, height + (1.2 if aspect > 4 else 0.6)
+    return height * aspect + 1.4, height + (1.7 if aspect > 4 else 0.6)
 
 
 def _per_unit(lattice: Lattice, per_unit: Any) -> np.ndarray:

@@ -16,8 +16,9 @@ _MOST_ACROSS = 6
 def fields(
     map: Any, variable: str | None = None, ax: Any = None, *, sel: dict[str, Any] | None = None
 ) -> np.ndarray:
-    """Each unit's field, or curve, on one scale. A large map shows 6 x 6 evenly spaced units.
+    """Each unit's field, or curve, on one scale, with its share of the training rows.
 
+    A large map shows 6 x 6 evenly spaced units.
     `variable` is the first by default. `sel` picks coordinates of dimensions beyond two.
     """
     import xarray as xr
@@ -50,14 +51,14 @@ def fields(
     data = data.isel({dim: np.argsort(at) for dim, at in zip(data.dims[1:], ticks, strict=True)})
     ticks = [np.sort(at) for at in ticks]
 
-    tall = np.clip(np.divide(*data.shape[1:]), 0.4, 1.3) if data.ndim == 3 else 0.6
+    tall = np.clip(data.shape[1] / data.shape[2], 0.4, 1.3) if data.ndim == 3 else 0.6
     width = min(2.2, 10 / across)
     axes = panels(ax, len(places), across, (width, width * tall + 0.3))
     name = plain(with_units(field.attrs.get("long_name", field.name), field.attrs), 70)
     (_draw_fields if data.ndim == 3 else _draw_curves)(axes, data.values, ticks, name)
     for i, (each, (row, col)) in enumerate(zip(axes, places, strict=True)):
-        share = "" if map.hits is None else f"  {map.hits[row, col] / map.hits.sum():.2%}"
-        if map.hits is not None and map.lattice.size <= 100:
+        share = ""
+        if map.hits is not None and len(places) == map.lattice.size:
             share = f"  {map.hits[row, col] / map.hits.sum():.0%}"
         each.set_title(f"({row}, {col}){share}", fontsize="small", pad=3)
         each.spines[:].set_color(FAINT)
@@ -72,14 +73,16 @@ def fields(
 
 
 def _draw_fields(axes: np.ndarray, cells: np.ndarray, ticks: list[np.ndarray], name: str) -> None:
-    low, high = np.nanmin(cells), np.nanmax(cells)
+    low, high = np.nanquantile(cells, [0.002, 0.998])  # so that one wild cell does not pale all
     style = {"cmap": "viridis", "vmin": low, "vmax": high}
     if 5 * min(-low, high) > (reach := max(-low, high)):  # anomalies, for which 0 is the middle
         style = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
     for ax, field in zip(axes, cells, strict=True):
         ax.set_facecolor("#c4c9d0")
         mesh = ax.pcolormesh(ticks[1], ticks[0], field, rasterized=True, **style)
-    bar = axes[0].figure.colorbar(mesh, ax=list(axes), shrink=0.8, aspect=30, pad=0.015)
+    bar = axes[0].figure.colorbar(
+        mesh, ax=list(axes), shrink=0.8, aspect=30, pad=0.015, extend="both"
+    )
     bar.set_label(name, fontsize="small")
     bar.outline.set_visible(False)
 

@@ -16,7 +16,7 @@ from dsom.errors import DsomError, require
 from dsom.map import Map
 from dsom.store import Checkpoint
 from dsom.viz.canvas import palette
-from dsom.viz.subject import Run, evenly, feature_name, most_varied
+from dsom.viz.subject import Run, evenly, feature_name
 
 Layer = dict[str, Any]
 
@@ -30,7 +30,8 @@ def frames(run: Run, kept: list[Checkpoint], latest: Map, data: Any) -> dict[str
     """`kept` ends with `latest`. A large map gets fewer checkpoints, and then fewer features."""
     lattice, room = latest.lattice, _VALUES // latest.lattice.size
     limit = int(np.clip(room - 2 * _OTHER_LAYERS, 1, _MOST_FEATURES))
-    features = most_varied(latest.points, latest.encoding.kept, limit)
+    most_varied = np.argsort(-latest.points.var(axis=0), kind="stable")[:limit]
+    features = np.sort(latest.encoding.kept[most_varied])
     chosen = evenly(len(kept), max(room // (len(features) + _OTHER_LAYERS), 1))
     shown = []
     for checkpoint in (kept[i] for i in chosen[:-1]):

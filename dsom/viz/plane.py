@@ -18,6 +18,7 @@ from dsom.viz.canvas import ALARM, FAINT, INK, one_axes, open_frame, plain
 from dsom.viz.subject import evenly, feature_name
 
 _DOTS = 4000
+_MOST_FIELDS = 16  # along each side
 _MOST_LINES = 34  # along each side of the lattice; more would merge into a blot
 
 
@@ -40,7 +41,7 @@ def lattice(map: Any, X: Any = None, ax: Any = None) -> Any:
         drawn = ((row == next_row) & np.isin(row, rows)) | ((col == next_col) & np.isin(col, cols))
         a, b = a[drawn], b[drawn]
     size = float(np.clip(60 / grid.size**0.5, 1, 9))
-    lines = np.stack([units[a], units[b]], axis=1)
+    lines: Any = np.stack([units[a], units[b]], axis=1)
     ax.add_collection(LineCollection(lines, colors=INK, linewidths=0.3 + size / 12))
     if grid.size <= _MOST_LINES**2:
         ax.scatter(*units.T, s=size**2 / 3, color=INK, linewidths=0, zorder=3)
@@ -59,10 +60,13 @@ def receptive_fields(map: Any, X: Any = None, ax: Any = None) -> Any:
     ax, units, stretch = _view(map, X, ax)
     from matplotlib.collections import EllipseCollection
 
-    radii = map.radii.reshape(-1, 1) * stretch
+    shown = np.ix_(*(evenly(length, _MOST_FIELDS) for length in map.shape))
+    radii = map.radii[shown].reshape(-1, 1) * stretch
+    units = units.reshape(*map.shape, 2)[shown].reshape(-1, 2)
     strength = float(np.clip(8 / len(units) ** 0.5, 0.12, 0.9))
     fields = EllipseCollection(
-        *(2 * radii.T),
+        2 * radii[:, 0],
+        2 * radii[:, 1],
         np.zeros(len(units)),
         units="xy",
         offsets=units,
@@ -75,7 +79,8 @@ def receptive_fields(map: Any, X: Any = None, ax: Any = None) -> Any:
     ax.scatter(*units.T, s=10 * strength**2, color=INK, linewidths=0, zorder=3)
     ax.update_datalim(np.concatenate([units - radii, units + radii]))
     ax.autoscale_view()
-    ax.set_title("Receptive fields")
+    some = f": {len(units):,} of {map.lattice.size:,}" if len(units) < map.lattice.size else ""
+    ax.set_title(f"Receptive fields{some}")
     return ax
 
 

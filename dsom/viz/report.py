@@ -88,7 +88,7 @@ def _figures(result: Result, data: Any) -> list[dict[str, Any]]:
     for field in map.layout.fields[:3]:
         if sum(length > 1 for length in field.shape) in (1, 2):
             add(
-                f"{field.name}: each unit's pattern, with its share of the rows.",
+                f"{field.name}: the pattern at each (row, column).",
                 lambda ax, name=field.name: fields(map, name, ax),  # type: ignore[misc]
                 (11, 1.2 + 1.2 * (min(map.shape[0], 6) if min(map.shape) > 1 else 4)),
             )

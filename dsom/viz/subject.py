@@ -38,11 +38,6 @@ def with_units(name: Any, attrs: dict[str, Any]) -> str:
     return f"{name} [{attrs['units']}]" if attrs.get("units") else str(name)
 
 
-def most_varied(points: np.ndarray, kept: np.ndarray, limit: int) -> np.ndarray:
-    """The features that vary most over the map, in their own order."""
-    return np.sort(kept[np.argsort(-points.var(axis=0), kind="stable")[:limit]])
-
-
 def evenly(length: int, limit: int) -> np.ndarray:
     """Up to `limit` evenly spaced positions, with the last always among them."""
     return np.linspace(length - 1, 0, min(length, limit)).round().astype(int)[::-1]

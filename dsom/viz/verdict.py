@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from dsom.analysis.folds import describe_folds
+from dsom.analysis.folds import describe_folds, fold_regions
 from dsom.card import spell
+from dsom.map import Map
 from dsom.training.result import Result
 
 _CRITERIA = {"held-out": "held-out error", "udl": "dataload SD", "ov": "overlap variability"}
@@ -22,15 +23,13 @@ def verdict(result: Result, summary: Mapping[str, Any], measured: Mapping[str, f
     findings: dict[str, str] = {}
     headline, ordered = f"k-means has {map.lattice.size:,} centres", True
     if map.rule != "kmeans":
-        state, findings["Order"] = "free of folds", describe_folds(map)
-        if (error := measured.get("topographic_error")) is not None:
-            state = "poorly ordered" if error > _TANGLED else "ordered"
+        findings["Order"] = describe_folds(map)
+        error = measured.get("topographic_error")
+        if error is not None:
             findings["Order"] += f" For {1 - error:.1%} of rows the nearest two units are adjacent."
-        if measured["folded_share"]:
-            state = "folded"
-            if min(map.shape) == 1 or map.lattice.toroidal:
-                findings["Order"] += " A chain or a toroid must fold to fill most data."
-        headline, ordered = f"The map is {state}", state in ("free of folds", "ordered")
+        if measured["folded_share"] and (min(map.shape) == 1 or map.lattice.toroidal):
+            findings["Order"] += " A chain or a toroid must fold to fill most data."
+        headline, ordered = _order(map, error)
     headline += "." if status == "finished" else f" so far; the run's status is {status}."
 
     figures = {**map.figures, **measured}
@@ -44,6 +43,18 @@ def verdict(result: Result, summary: Mapping[str, Any], measured: Mapping[str, f
             findings["Fit"] += f" Units that win no row: {empty:,.0f} of {map.lattice.size:,}."
     findings["Stop"] = _stop(result, summary)
     return Verdict(headline, ordered and status == "finished", findings)
+
+
+def _order(map: Map, topographic_error: float | None) -> tuple[str, bool]:
+    regions = fold_regions(map)
+    # A twist runs across the lattice; a sheet in more than two dimensions only wrinkles.
+    if regions and regions[0][0] >= min(map.shape) / 2:
+        return "The map is folded", False
+    if (topographic_error or 0) > _TANGLED:
+        return "The map is poorly ordered", False
+    if topographic_error is None:
+        return f"The map has {'only small' if regions else 'no'} folds", True
+    return f"The map is ordered{', but for small folds' if regions else ''}", True
 
 
 def _stop(result: Result, summary: Mapping[str, Any]) -> str:

@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+
+import dsom
+from dsom import Map, measures
+from dsom.analysis.measures import badness
+from dsom.lattice import Lattice
+
+
+def sheet(kind):
+    return Lattice(10, 14, kind).positions.reshape(10, 14, 2).copy()
+
+
+def in_space(points, features):
+    """The same plane, turned into more dimensions."""
+    return points @ np.linalg.qr(np.random.default_rng(0).normal(size=(features, 2))).Q.T
+
+
+@pytest.mark.parametrize("features", [2, 30])
+@pytest.mark.parametrize("kind", ["rect", "hex"])
+def test_a_twist_scores_worse_and_is_found_at_its_waist(kind, features):
+    flat, twisted = sheet(kind), sheet(kind)
+    twisted[:, 9:, 1] = flat[..., 1].max() - flat[:, 9:, 1]
+    X = in_space(np.random.default_rng(1).random((3000, 2)) * flat.max(axis=(0, 1)), features)
+    good, bad = (Map.from_weights(in_space(each, features), kind) for each in (flat, twisted))
+    names = ["topographic_error", "kaski_lagus", "topographic_function", "topographic_product"]
+    ordered, folded = (measures.evaluate(m, X, [*names, "zrehen"]) for m in (good, bad))
+    for name in ordered:
+        assert badness(name, ordered[name]) < badness(name, folded[name])
+    assert measures.describe_folds(good) == "No folds."
+    assert (measures.folds(bad)[1:-1] == np.isin(range(14), [8, 9])).all()
+    # On hex, the first and last rows can only look sideways to their next row.
+    columns = "7 to 10" if kind == "hex" else "8 to 9"
+    assert measures.describe_folds(bad) == f"1 fold: rows 0 to 9, columns {columns}."
+
+
+def test_a_sheet_folded_over_shows_its_crease():
+    weights = sheet("rect")
+    weights[..., 1] = np.abs(weights[..., 1] - 3.4)
+    assert np.flatnonzero(measures.folds(Map.from_weights(weights)).all(axis=1)).tolist() == [3, 4]
+
+
+def test_a_twist_that_training_left_is_found():
+    X, start = np.random.default_rng(0).random((4000, 2)) * [13, 9], sheet("rect")
+    start[:, 7:, 1] = 9 - start[:, 7:, 1]
+    folded = measures.folds(dsom.SOM(init=start, schedule=dsom.Cooling(10, 1.5, 1)).fit(X))
+    assert folded.any(axis=1).all()
+    assert set(np.nonzero(folded)[1]) <= set(range(4, 10))
+
+
+def test_a_bend_is_no_fold_but_a_hairpin_is():
+    around, along = np.meshgrid(np.arange(12) * np.pi / 6, np.arange(5))
+    tube = np.stack([np.cos(around), np.sin(around), along], axis=2)
+    assert not measures.folds(Map.from_weights(tube)).any()
+    hairpin = Map.from_weights(np.reshape([0, 1, 2, 3, 1.9, 0.9, -0.1], (1, -1, 1)))
+    assert np.flatnonzero(measures.folds(hairpin)).tolist() == [2, 3]
+
+
+def test_a_sheet_with_no_area_has_no_folds():
+    line = np.random.default_rng(0).random((5, 5, 1)) * [1, 0.3, 7]
+    assert not measures.folds(Map.from_weights(line)).any()

@@ -1,0 +1,134 @@
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+
+import dsom
+from dsom import measures
+from dsom.analysis import per_unit
+from dsom.data.readers import blocks
+
+
+@pytest.fixture(autouse=True)
+def several_blocks(monkeypatch):
+    monkeypatch.setattr(blocks, "block_edges", lambda n, _: sorted({0, n // 7, n // 2, n}))
+
+
+@pytest.fixture
+def table():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        rng.normal(size=(300, 3)), columns=["g", "r", "i"], index=range(600, 0, -2)
+    )
+    table.loc[rng.random(300) < 0.2, "r"] = 99
+    table.iloc[5] = np.nan
+    table["z"] = np.where(rng.random(300) < 0.1, 99, 1e9 + rng.random(300))
+    table["kind"] = np.where(table["g"] > 0, "star", "galaxy")
+    return table
+
+
+@pytest.fixture
+def som(table):
+    source = dsom.Source(table, exclude="z", label="kind", missing=99)
+    return dsom.SOM((3, 4), schedule=dsom.Cooling(5)).fit(source)
+
+
+@pytest.fixture
+def field():
+    time = pd.date_range("2000", periods=48, freq="MS")
+    values = np.random.default_rng(0).normal(size=(48, 3, 2))
+    values[:, 0, 0] = values[7, 2, 1] = np.nan
+    coords = {"time": time, "lat": [1, 2, 3], "lon": [5, 6]}
+    return xr.DataArray(values, coords, name="t", attrs={"units": "K"})
+
+
+def test_means_and_spreads_match_pandas_without_the_declared_missing(som, table):
+    found = measures.unit_statistics(som, table, ["z", "r"])
+    for name in "z", "r":
+        groups = table[name].replace(99, np.nan).groupby(som.predict(table))
+        for key, expected in ("count", groups.count()), ("std", groups.std(ddof=0)):
+            assert_allclose(found[key].sel(column=name).values.ravel(), expected.drop(-1), 1e-5)
+        assert_allclose(
+            found["mean"].sel(column=name).values.ravel(), groups.mean().drop(-1), 1e-12
+        )
+
+
+def test_values_may_be_given_beside_the_data_and_weighted():
+    map, X = dsom.Map.from_weights([[[0], [5], [9]]]), [[0], [1], [9], [0]]
+    found = measures.unit_statistics(map, X, [1, 5, 7, 100], sample_weight=[3, 1, 2, 0])
+    assert_array_equal(found["count"], [[4, 0, 2]])
+    assert_allclose(found["mean"], [[2, np.nan, 7]])
+    assert_allclose(found["std"], [[3**0.5, np.nan, 0]])
+    assert measures.majority_labels(map, X, ["b", "a", "c", "b"]).tolist() == [["b", None, "c"]]
+    assert measures.purity(map, [["b", None, "c"]], [[0], [5], [9], [9]], list("bbcb")) == 0.5
+
+
+@pytest.mark.parametrize(
+    "form", [pd.DataFrame, lambda t: t.astype({"kind": "category"}), dd.from_pandas]
+)
+def test_counts_by_label_match_a_crosstab(som, table, form):
+    table = table.reset_index(drop=True)
+    table.loc[:20, "kind"] = None
+    expected = pd.crosstab(table["kind"], som.predict(table))
+    found = measures.unit_counts(som, form(table))
+    assert found["kind"].values.tolist() == ["galaxy", "star"]
+    assert_array_equal(found.values.reshape(2, 12), expected)
+
+
+def test_counts_by_file_are_each_files_dataloads(som, table, tmp_path):
+    parts = {"a.parquet": table[:100], "b.parquet": table[100:]}
+    for name, part in parts.items():
+        part.to_parquet(tmp_path / name)
+    found = measures.unit_counts(som, tmp_path, "file")
+    for name, part in parts.items():
+        assert_array_equal(found.sel(file=str(tmp_path / name)), measures.dataloads(som, part))
+
+
+def test_counts_by_season_follow_the_time_coordinate(field):
+    som = dsom.SOM((2, 2), schedule=dsom.Cooling(3)).fit(field)
+    found = measures.unit_counts(som, field, "time.season")
+    winter = field.sel(time=field["time.season"] == "DJF")
+    assert_array_equal(found.sel(season="DJF"), measures.dataloads(som, winter))
+    assert found.equals(measures.unit_counts(som, field.chunk(time=10), field["time.season"]))
+
+
+def test_unsuitable_columns_are_refused(som, table, monkeypatch):
+    monkeypatch.setattr(per_unit, "MOST_COUNTS", 1000)
+    for call, column, message in [
+        (measures.unit_statistics, "kind", "not numeric"),
+        (measures.unit_statistics, "absent", "no column 'absent'"),
+        (measures.unit_statistics, [1, 2], "one value for each of 300"),
+        (measures.unit_statistics, np.full(300, np.inf), "infinity"),
+        (measures.unit_counts, "z", "too many"),
+    ]:
+        with pytest.raises(dsom.DsomError, match=message):
+            call(som, table, column)
+
+
+def test_imputation_fills_only_the_gaps_from_the_winner(som, table, tmp_path):
+    before, winners = table.copy(), som.predict(table)
+    expected = table.assign(
+        r=table["r"].where(table["r"] != 99, som.weights_[..., 1].flat[winners])
+    )
+    pd.testing.assert_frame_equal(measures.impute(som, table), expected)
+    pd.testing.assert_frame_equal(table, before)
+    lazy = measures.impute(som, dd.from_pandas(table.iloc[:, ::-1], npartitions=3, sort=False))
+    assert_array_equal(lazy.compute()["r"], expected["r"])
+    features = ["g", "r", "i"]
+    table.to_parquet(tmp_path / "t.parquet")
+    assert_array_equal(measures.impute(som, tmp_path / "t.parquet")[features], expected[features])
+    array = da.from_array(table[features].to_numpy(), 70)
+    assert_array_equal(measures.impute(som, array).compute(), expected[features])
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_an_imputed_field_keeps_its_labels_and_its_land(field, lazy):
+    som = dsom.SOM((2, 2), schedule=dsom.Cooling(3)).fit(field)
+    expected = field.copy()
+    expected[7, 2, 1] = som.weights_[..., 5].flat[int(som.predict(field)[7])]
+    found = measures.impute(som, field.chunk() if lazy else field)
+    assert bool(found.chunks) == lazy
+    xr.testing.assert_identical(found, expected)
