@@ -162,6 +162,14 @@ class Map:
             raise infinity_error(self.layout, feature, f"row {row:,} of a block of {len(rows):,}")
         if not complete and np.isinf(rows).any():
             raise InvalidValue("the data is over 1e38 times the map's size; check its units")
+        if not complete and (self.rule == "kmer" or encoding.normalize):
+            absent = np.isnan(block.values[:, encoding.kept])
+            if (gaps := absent[~absent.all(axis=1)].any(axis=0)).any():
+                raise InvalidValue(
+                    f"{self.layout.describe(int(encoding.kept[gaps.argmax()]))} has missing values "
+                    f"(NaN), which {'the cosine metric' if encoding.normalize else 'kMER'} does "
+                    "not support; drop or fill those rows"
+                )
         return rows, complete
 
     def _far_centre(self, block: Block) -> np.ndarray | None:
