@@ -63,7 +63,7 @@ class Spec(Settings):
     n_init
         k-means: how many starts go side by side.
     max_iter
-        k-means: the most epochs for one start.
+        k-means: the most epochs for one start. Sequential k-means takes 30 at most.
     tol
         k-means: stop once the centres' summed squared moves fall to this share of the variance.
     """
@@ -115,8 +115,10 @@ class Spec(Settings):
         return self
 
     @property
-    def monitored(self) -> bool:
-        return self.rule != "kmeans" and isinstance(self.schedule, Monitor)
+    def monitor(self) -> Monitor | None:
+        """The schedule, if monitoring finds it. k-means has no range to cool."""
+        schedule = self.schedule
+        return schedule if isinstance(schedule, Monitor) and self.rule != "kmeans" else None
 
     @property
     def n_starts(self) -> int:

@@ -64,7 +64,7 @@ def batch_kmer(rows, units, count, pulls_at, ranges):
         H, G, A, _ = kmer_sums(rows, units, radii_holding(rows, units, count), pulls_at(sigma))
         lean = G / H / (np.abs(G / H) + 1e-3)
         agreement = lean * last_lean
-        step = step * np.where(agreement < 0, 2.0, 1.2) ** agreement
+        step = step * np.where(agreement < 0, 2 + 16 * (G / H) ** 2, 1.2) ** agreement
         step = np.minimum(step + abs(np.log(last_sigma / sigma)), 1)
         units, last_lean = units + step * (A / H) * (G / H), lean
     return units

@@ -45,6 +45,10 @@ class State(NamedTuple):
     step: np.ndarray | None = None  # (M, features)
     lean: np.ndarray | None = None  # (M, features): the way that each weight went last
 
+    def as_stored(self) -> "State":
+        """As a checkpoint gives it back. The order of an array in memory can change a sum's."""
+        return State._make(a if a is None else np.ascontiguousarray(a, float) for a in self)
+
 
 class Epoch(NamedTuple):
     number: int

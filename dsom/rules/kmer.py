@@ -26,11 +26,11 @@ class BatchKmer(Rule):
         imbalance, deviation = sums.signs.sign / pull, sums.signs.deviation / pull
 
         # Beside a sharp peak with a far tail, A / H overshoots the median for ever. So the step
-        # halves when G turns round, and otherwise grows back, faster while cooling moves the
-        # goal. `lean` is G's sign, softened so that rounding cannot decide it.
-        lean = imbalance / (np.abs(imbalance) + 1e-3)
+        # halves when G turns round, or falls further if G comes back hard, as it does across tied
+        # values. Otherwise it grows back, faster while cooling moves the goal.
+        lean = imbalance / (np.abs(imbalance) + 1e-3)  # a sign that rounding cannot decide
         agreement = lean * state.lean
-        step = state.step * np.where(agreement < 0, 2.0, 1.2) ** agreement
+        step = state.step * np.where(agreement < 0, 2 + 16 * imbalance**2, 1.2) ** agreement
         step = np.minimum(step + epoch.cooling, 1)
 
         move = step * deviation * imbalance

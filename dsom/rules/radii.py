@@ -20,7 +20,8 @@ def first_radii(weights: np.ndarray, pilot: np.ndarray, quantile: float) -> np.n
     kth = int(quantile * len(rows))
     parts = np.array_split(weights, len(weights) // 4096 + 1)
     guess = np.concatenate([np.partition(cdist(w, rows), kth)[:, kth] for w in parts])
-    return np.maximum(guess, _SMALLEST)
+    # Off a row's own distance, or a bin would end there, and rounding decide who is active.
+    return np.maximum(guess * 1.01, _SMALLEST)
 
 
 def fit_radii(

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from operator import methodcaller
 
 import numpy as np
 
@@ -37,11 +36,10 @@ class SequentialSom(BatchSom):
 
 class SequentialKmer(BatchKmer):
     def epoch(self, state: State, data: Data, epoch: Epoch) -> tuple[State, Pass]:
-        if epoch.number == 0:
-            state, before = self.assess(state, data)
-        else:
-            sums = data.total(methodcaller("kmer_sums", self.units(state), state.radii))
-            before = Pass(sums.winners, sums.activity, state.radii)
+        # Learnt radii lag behind the weights. The figures are those of the map that a stop here
+        # would give, whose radii are set afresh; learning goes on from its own.
+        assessed, before = self.assess(state, data)
+        state = assessed if epoch.number == 0 else state
         # A sign has no units, so the rate takes them from the rows' spread about their winners.
         n_units, n_features = state.weights.shape
         spread = before.winners.distances.sum() / data.weight / np.sqrt(n_features)

@@ -74,7 +74,7 @@ def advance(
 ) -> Course:
     """Train for one epoch, and for more while there is time. The clock never affects a result."""
     deadline = time.monotonic() + seconds
-    state, history, ended = course.state, list(course.history), False
+    state, history, ended = course.state.as_stored(), list(course.history), False
     while not ended:
         epoch = course.epochs[len(history)]
         after, seen = rule.epoch(state, data, epoch)
@@ -84,7 +84,7 @@ def advance(
         history.append(row)
         ended = len(history) == len(course.epochs)
         ended |= bool(course.until and course.until(history, state, after))
-        state = after
+        state = after.as_stored()
         if time.monotonic() >= deadline:
             break
     return replace(course, state=state, history=history, ended=ended, seen=seen.without_values())

@@ -11,12 +11,11 @@ import numpy as np
 
 from dsom.data.pieces import Pieces
 from dsom.errors import Cancelled
-from dsom.rules.base import State
-from dsom.schedule import Cooling
 from dsom.training.checkpoint import Checkpoints
-from dsom.training.course import Course, Row, advance, epochs_at
+from dsom.training.course import Course, advance
 from dsom.training.data import Chunks
-from dsom.training.monitoring import DISENTANGLE, Criterion, criterion_for, monitor
+from dsom.training.monitoring import DISENTANGLE
+from dsom.training.plan import follow_schedule
 from dsom.training.result import Result
 from dsom.training.setup import Setup
 
@@ -31,37 +30,18 @@ class Loop:
     def __init__(self, setup: Setup, checkpoints: Checkpoints | None, listener: Listener) -> None:
         self._setup, self._checkpoints, self._listener = setup, checkpoints, listener
         self._courses: dict[str, Course] = {}
-        self._criterion: Criterion | None = None
         self._saved_at = -np.inf
 
     def fit(self) -> Result:
         """Follow the schedule from its beginning. What a checkpoint holds is not done again."""
         setup, rule = self._setup, self._setup.rule
-        candidates = self._follow_schedule([rule.start(weights) for weights in setup.starts])
+        candidates = follow_schedule(setup, self._run)
         # A finished map's figures and radii belong to its final weights.
         data = setup.chunks(sampled=False)
         passes = [rule.assess(course.state, data) for course in candidates]
         best = int(np.argmin([seen.winners.squares.sum() for _, seen in passes]))
         state, seen = passes[best]
         return self._result(replace(candidates[best], state=state, seen=seen))
-
-    def _follow_schedule(self, starts: list[State]) -> list[Course]:
-        setup, spec, shape = self._setup, self._setup.spec, self._setup.lattice.shape
-        if spec.rule == "kmeans":
-            epochs = epochs_at(np.zeros(spec.max_iter))
-            variance = setup.rule.facts.variance / starts[0].weights.shape[1]
-            settled = partial(_has_settled, spec.tol * variance)
-            named = enumerate(starts, start=1)
-            return self._run([Course(f"start {i}", epochs, s, until=settled) for i, s in named])
-        if isinstance(spec.schedule, Cooling):
-            return self._run([Course("cooling", epochs_at(spec.schedule.ranges(shape)), starts[0])])
-        rows_per_unit = setup.chunks(sampled=True).weight / setup.lattice.size * setup.row_weight
-        self._criterion = criterion_for(
-            spec.schedule.criterion, bool(setup.held_out), rows_per_unit
-        )
-        warm_up = 10 if spec.init == "pca" else 15  # the principal plane has no folds to undo
-        s0 = max(shape) / 2
-        return [monitor(self._run, starts[0], s0, spec.schedule, self._criterion, warm_up)]
 
     def _run(self, stage: list[Course]) -> list[Course]:
         """Take these courses to their ends, each as its own sequence of task graphs."""
@@ -115,7 +95,7 @@ class Loop:
 
     def _result(self, lead: Course) -> Result:
         trained = self._setup.map(lead.state, lead.sigma, lead.seen)
-        return Result.of(trained, lead, list(self._courses.values()), self._criterion)
+        return Result.of(trained, lead, list(self._courses.values()), self._setup.criterion)
 
     def _save(self, names: list[str], keep: bool = False) -> None:
         if self._checkpoints:
@@ -126,30 +106,15 @@ class Loop:
     def _report(self, names: list[str]) -> None:
         stage = [self._courses[name] for name in names]
         phase = "monitoring" if "run" in stage[0].notes else "training"
-        self._listener(
-            {
-                "phase": phase,
-                "round": stage[0].notes.get("round"),
-                "courses": [
-                    {
-                        "name": c.name,
-                        "epoch": len(c.history),
-                        "epochs": len(c.history) + c.remaining,
-                    }
-                    | _figures(c.history[-1] if c.history else {})
-                    for c in stage
-                ],
-            }
-        )
+        courses = list(map(_progress, stage))
+        self._listener({"phase": phase, "round": stage[0].notes.get("round"), "courses": courses})
 
 
-def _figures(row: Row) -> Row:
-    return {name: row[name] for name in ("sigma", "quantization_error") if name in row}
+def _progress(course: Course) -> dict[str, Any]:
+    done, row = len(course.history), course.history[-1] if course.history else {}
+    figures = {name: x for name, x in row.items() if name in ("sigma", "quantization_error")}
+    return {"name": course.name, "epoch": done, "epochs": done + course.remaining, **figures}
 
 
 def _on_pieces(go: Callable[..., Course], data: Chunks, pieces: Pieces) -> Course:
     return go(data=replace(data, pieces=pieces))
-
-
-def _has_settled(tolerance: float, history: Any, before: State, after: State) -> bool:
-    return bool(np.square(after.weights - before.weights).sum() <= tolerance)

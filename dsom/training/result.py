@@ -14,7 +14,7 @@ from dsom.density import Density
 from dsom.lattice import Lattice
 from dsom.map import Map
 from dsom.training.course import Course, Row
-from dsom.training.monitoring import Criterion
+from dsom.training.criteria import Criterion
 
 if TYPE_CHECKING:
     import xarray as xr

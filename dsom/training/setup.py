@@ -9,8 +9,8 @@ from dsom.errors import InvalidValue
 from dsom.map import Map
 from dsom.rules import RULES
 from dsom.rules.base import Pass, Rule, State
-from dsom.schedule import Monitor
 from dsom.training.course import HeldOut
+from dsom.training.criteria import Criterion
 from dsom.training.data import Chunks, prepare_chunk
 from dsom.training.inputs import Inputs, Opened
 from dsom.training.pilot import Pilot
@@ -71,6 +71,14 @@ class Setup:
         whole = survey.weight.is_integer() and survey.lightest.is_integer()
         return 1.0 if whole else survey.weight / survey.n_usable
 
+    @property
+    def criterion(self) -> Criterion | None:
+        if not (monitor := self.spec.monitor):
+            return None
+        share = 1 if self._sample_at is None else len(self._sample_at) / self.survey.n_usable
+        load = share * self.survey.weight / self.lattice.size
+        return Criterion.named(monitor.criterion, bool(self.held_out), load * self.row_weight)
+
     def chunks(self, sampled: bool) -> Chunks:
         """The monitoring sample's chunks, or all."""
         positions = self._sample_at if sampled else None
@@ -104,18 +112,19 @@ class Setup:
     def _check_support(self) -> None:
         spec, survey, memory = self.spec, self.survey, self.inputs.training.memory
         memory.check_map(spec, self.lattice.size, self.layout.n_features)
-        if len(survey.gaps):
-            why = f" (NaN), which {self.layout.describe(int(survey.gaps[0]))} has"
-            spec.require("missing values", why)
-            if spec.metric == "cosine":
-                raise InvalidValue(f"the cosine metric does not support missing values{why}")
+        for data, where in ((self.inputs.whole, ""), (self.inputs.validation, " in validation")):
+            if data and len(gaps := data.survey.gaps):
+                why = f" (NaN), which {self.layout.describe(int(gaps[0]))} has{where}"
+                spec.require("missing values", why)
+                if spec.metric == "cosine":
+                    raise InvalidValue(f"the cosine metric does not support missing values{why}")
         if not memory.one_worker_has(5 * 4 * survey.n_usable * self.layout.n_features):
             spec.require("data larger than one worker")
 
     def _monitoring_positions(self, few: int) -> tuple[np.ndarray, np.ndarray | None]:
         """The rows that monitoring holds out, and those it trains on, unless that is all."""
-        data, n_rows, schedule = self.inputs.training, self.survey.n_usable, self.spec.schedule
-        if self.spec.rule == "kmeans" or not isinstance(schedule, Monitor):
+        data, n_rows, schedule = self.inputs.training, self.survey.n_usable, self.spec.monitor
+        if schedule is None:
             return np.empty(0, int), None
         n_held = min(n_rows // 10, _HELD_OUT_ROWS, few)
         if schedule.criterion != "auto" or self.inputs.validation or n_held < _FEWEST_HELD_OUT:

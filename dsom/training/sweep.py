@@ -7,7 +7,7 @@ import json
 import threading
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -16,15 +16,16 @@ from dask.system import CPU_COUNT
 from dsom.analysis.measures import MEASURES, badness, evaluate
 from dsom.data.pieces import Pieces
 from dsom.data.rows import Rows
-from dsom.errors import Cancelled, InvalidValue
+from dsom.errors import Cancelled, DsomError, InvalidValue
 from dsom.kernels.blas import one_blas_thread
 from dsom.map import Map
+from dsom.store import RunStore
 from dsom.training.inputs import Inputs, Opened
 from dsom.training.job import Job
 from dsom.training.loop import Progress
 from dsom.training.result import Result
 from dsom.training.setup import Setup
-from dsom.training.train import check_same_run, store_to_resume, train_from
+from dsom.training.train import check_against_run, check_cluster, check_store, train_from
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,6 +33,12 @@ if TYPE_CHECKING:
 Listener = Callable[[str, Progress], None]  # told a run's name too, from that run's thread
 
 _ALWAYS_MEASURED = ("log_likelihood", "quantization_error", "topographic_error")
+_IN_SCALED_UNITS = (
+    "quantization_error",
+    "kaski_lagus",
+    "generalization_means",
+    "generalization_variances",
+)
 _MOST_AT_ONCE = 32
 
 
@@ -49,18 +56,20 @@ def sweep(
     import pandas as pd
 
     _check(jobs, rank_by)
+    if (folder := jobs[0].store) and _is_run(folder):
+        raise InvalidValue(f"{folder} is a run; give the sweep a folder of its own")
     runs = _open(jobs)
     with one_blas_thread(), Inputs(next(iter(runs.values())), shared=True) as inputs:
         setups = {name: Setup(opened, inputs) for name, opened in runs.items()}
         for setup in setups.values():
-            if store := store_to_resume(setup.job):
-                check_same_run(store, setup)
+            if setup.job.store and check_store(store := RunStore(setup.job.store), setup.opened):
+                check_against_run(store, setup)
         rows = {name: _varied(setup, list(setups.values())) for name, setup in setups.items()}
         with closing(_side_by_side(setups, listener)) as finished:
             for name, result in finished:
                 rows[name] |= _measure(result.map, inputs, rank_by)
                 rows[name] |= {"sigma": result.map.sigma, "map": result.map}
-                rows[name] |= {"store": runs[name].job.store} if jobs[0].store else {}
+                rows[name] |= {"store": runs[name].job.store} if folder else {}
                 listener(name, {"phase": "finished"})
     ranked = sorted(rows, key=lambda name: badness(rank_by, rows[name][rank_by]))
     return pd.DataFrame([rows[name] for name in ranked], pd.Index(ranked, name="run"))
@@ -73,10 +82,19 @@ def _check(jobs: Sequence[Job], rank_by: str) -> None:
         raise InvalidValue(f"rank_by={rank_by!r} is no measure; choose from {', '.join(MEASURES)}")
     if MEASURES[rank_by].needs == "overlap" and any(job.spec.rule != "kmer" for job in jobs):
         raise InvalidValue(f"only kMER has {rank_by}; rank these rules by another measure")
+    scalings = {(job.spec.scale, id(job.feature_weights)) for job in jobs}
+    if rank_by in _IN_SCALED_UNITS and len(scalings) > 1:
+        raise InvalidValue(f"{rank_by} is in scaled units, which vary here; use log_likelihood")
     first = _common(jobs[0])
     for job in jobs:
         if varied := [name for name, value in _common(job).items() if value != first[name]]:
             raise InvalidValue(f"a sweep cannot vary {varied[0]}; run one sweep for each")
+
+
+def _is_run(location: str) -> bool:
+    with suppress(DsomError):  # as for a folder of runs
+        return RunStore(location).exists()
+    return False
 
 
 def _common(job: Job) -> dict[str, Any]:
@@ -94,6 +112,7 @@ def _common(job: Job) -> dict[str, Any]:
 def _open(jobs: Sequence[Job]) -> dict[str, Opened]:
     """Each distinct job by its run's name, with its own store."""
     first, runs = Opened.of(jobs[0]), {}
+    check_cluster(first)
     for job in jobs:
         spec = job.spec.model_copy(update={"hold_out": job.validation is None})
         opened = Opened.on(replace(job, spec=spec), first.rows, first.validation)

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import logsumexp
+from scipy.stats import norm
+
+from dsom import KMER, SOM, Cooling, KMeans
+
+RULES = {
+    "som": lambda **how: SOM((5, 5), schedule=Cooling(15, end=0.5), **how),
+    "kmer": lambda **how: KMER((5, 5), schedule=Cooling(15, end=0.5), **how),
+    "kmeans": lambda **how: KMeans(25, n_init=1, **how),
+}
+every_rule = pytest.mark.parametrize("make", RULES.values(), ids=RULES)
+
+
+@every_rule
+@pytest.mark.parametrize("scale", [None, "standard"])
+def test_the_density_integrates_to_1_in_the_datas_units(make, scale):
+    rows = np.random.default_rng(0).normal(size=(1000, 2)) * [10, 30] + 500
+    x, y = np.meshgrid(np.arange(350, 650.0), np.arange(250, 750.0))
+    logs = make(scale=scale).fit(rows).score_samples(np.column_stack([x.ravel(), y.ravel()]))
+    assert np.exp(logs).sum() == pytest.approx(1, abs=1e-3)
+
+
+def test_the_density_is_a_gaussian_mixture_over_each_rows_present_features():
+    rows = np.random.default_rng(0).normal(size=(300, 4)) * 7
+    trained = RULES["som"]().fit(rows).map_
+    rows[::3, 1], rows[1] = np.nan, 1e4
+    widths = trained.density.widths[:, None] * trained.encoding.unit
+    terms = np.nansum(norm.logpdf(rows[:, None], trained.weights.reshape(25, 4), widths), axis=2)
+    expected = logsumexp(terms, b=trained.density.priors, axis=1)
+    assert_allclose(trained.score_samples(rows), expected, rtol=1e-6)
+
+
+def test_kmer_has_equal_priors_and_widths_in_proportion_to_its_radii():
+    kmer = RULES["kmer"]().fit(np.random.default_rng(0).normal(size=(1000, 3)))
+    ratios = kmer.map_.density.widths / kmer.radii_.ravel()
+    assert_allclose(ratios, ratios[0])
+    assert_allclose(kmer.map_.density.priors, 1 / 25)
+
+
+@every_rule
+@pytest.mark.parametrize(("n_rows", "n_features"), [(2000, 2), (2000, 40), (100, 40)])
+def test_without_validation_data_the_widths_still_suit_unseen_rows(make, n_rows, n_features):
+    rows, unseen = np.split(
+        np.random.default_rng(0).normal(size=(n_rows + 2000, n_features)), [n_rows]
+    )
+    trained = make().fit(rows).map_
+    best = make().fit(rows, validation=unseen).score(unseen)
+    assert trained.score_samples(unseen).mean() > best - 0.02 * n_features
+    assert best < norm.logpdf(unseen).sum(axis=1).mean() + 0.01
+
+
+@every_rule
+def test_validation_data_adds_its_likelihood_to_the_history(make):
+    rows, unseen = np.split(np.random.default_rng(0).random((1000, 3)), 2)
+    assert "log_likelihood" not in make().fit(rows).history_
+    fitted = make().fit(rows, validation=unseen)
+    curve = fitted.history_.log_likelihood.values
+    assert curve[-1] > curve[1]
+    assert curve[-1] == pytest.approx(fitted.score(unseen), abs=0.05)
+
+
+@every_rule
+@pytest.mark.parametrize("rows", [np.ones((1, 3)), np.ones((50, 3)), np.eye(3).repeat(20, axis=0)])
+def test_degenerate_data_gives_finite_scores(make, rows):
+    assert np.isfinite(make().fit(rows).score_samples(np.vstack([rows, rows + 1]))).all()

@@ -1,0 +1,132 @@
+import threading
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import dsom
+from dsom import KMER, SOM, Cooling, DsomError, KMeans
+from dsom.training import data
+from dsom.training.sweep import sweep
+
+ROWS = np.random.default_rng(0).random((500, 3))
+BASE = SOM((3, 3), schedule=Cooling(6, end=0.5))
+SHAPES = {"shape": [(1, 2), (5, 5), (2, 3)]}
+
+
+def test_each_combination_is_a_plain_fit_ranked_on_the_validation_data():
+    rows, unseen = ROWS[:300], ROWS[300:]
+    table = dsom.sweep(BASE, SHAPES, rows, validation=unseen)
+    assert table.log_likelihood.is_monotonic_decreasing
+    assert sorted(table["shape"]) == sorted(SHAPES["shape"])
+    for run in table.itertuples():
+        alone = SOM(run.shape, schedule=BASE.schedule).fit(rows, validation=unseen)
+        assert_array_equal(run.map.weights, alone.weights_)
+        assert run.log_likelihood == pytest.approx(alone.score(unseen))
+    assert not hasattr(BASE, "map_")
+
+
+def test_without_validation_data_every_seed_is_ranked_on_one_tenth_that_it_never_saw():
+    rows = np.eye(500)  # so a single unit's weight shows which rows it was trained on
+    table = dsom.sweep(SOM((1, 1), init="sample"), {"random_state": [0, 1]}, rows)
+    first, second = (trained.weights.ravel() > 1e-3 for trained in table["map"])
+    assert_array_equal(first, second)
+    assert (first.reshape(50, 10).sum(axis=1) == 9).all()
+    assert_allclose(table.quantization_error, np.sqrt(1 + 1 / 450), rtol=1e-5)
+
+
+def test_each_rule_takes_the_parameters_that_it_has():
+    table = dsom.sweep(BASE, {"rule": ["som", "kmer", "kmeans"], "rho": [1, 3]}, ROWS)
+    assert sorted((m.rule, m.shape) for m in table["map"]) == [
+        ("kmeans", (1, 9)),
+        *[("kmer", (3, 3))] * 2,
+        ("som", (3, 3)),
+    ]
+    assert sorted(table.rho[table.rule == "kmer"]) == [1, 3]
+    assert len(dsom.sweep(KMeans(4), [{"rule": ["som"]}, {"n_clusters": [2, 3]}], ROWS)) == 3
+
+
+@pytest.mark.parametrize(
+    ("rank_by", "key"),
+    [("quantization_error", float), ("topographic_product", abs), ("generalization_means", float)],
+)
+def test_any_measure_ranks(rank_by, key):
+    assert dsom.sweep(BASE, SHAPES, ROWS, rank_by=rank_by)[rank_by].map(key).is_monotonic_increasing
+
+
+def test_the_data_is_read_once_and_prepared_once_for_each_scaling(monkeypatch):
+    reads, prepared, prepare = [], [], data.prepare_chunk
+    lazy = da.from_array(ROWS).map_blocks(lambda x: reads.append(1) or x, meta=np.empty((0, 0)))
+    monkeypatch.setattr(data, "prepare_chunk", lambda *a: prepared.append(1) or prepare(*a))
+    grid = {"rule": ["som", "kmer"], "scale": [None, "standard"], "random_state": [0, 1], **SHAPES}
+    assert len(dsom.sweep(KMER(rho=1, schedule=Cooling(2)), grid, lazy)) == 24
+    assert (len(reads), len(prepared)) == (1, 2)
+
+
+def test_runs_go_side_by_side():
+    both_started = threading.Barrier(2, timeout=60)
+
+    def meet(name, progress):
+        if progress["phase"] == "training" and progress["courses"][0]["epoch"] == 0:
+            both_started.wait()
+
+    assert (
+        len(sweep([SOM((n, n), schedule=Cooling(2)).job(ROWS) for n in (2, 3)], listener=meet)) == 2
+    )
+
+
+def test_a_stopped_sweep_resumes_even_with_more_combinations(tmp_path):
+    settings = {"schedule": BASE.schedule, "store": tmp_path, "checkpoint_every": 0}
+    jobs = [SOM(shape, **settings).job(ROWS) for shape in SHAPES["shape"]]
+    stopped, first_epochs = [], {}
+
+    def stop(name, progress):
+        if "courses" in progress and progress["courses"][0]["epoch"] == 3:
+            stopped.append(name)
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        sweep(jobs[:2], listener=stop)
+    resumed = sweep(jobs, listener=first_epochs.setdefault)
+    assert first_epochs[stopped[0]]["courses"][0]["epoch"] == 3
+    assert sorted(path.name for path in tmp_path.iterdir()) == sorted(resumed.index)
+
+    unbroken = dsom.sweep(BASE, SHAPES, ROWS)
+    for table in (resumed, dsom.sweep(BASE, SHAPES, ROWS, store=tmp_path)):
+        pd.testing.assert_frame_equal(
+            table.drop(columns=["map", "store"]), unbroken.drop(columns="map")
+        )
+    for store, trained in zip(resumed.store, unbroken["map"], strict=True):
+        assert_array_equal(dsom.open_run(store).map.weights, trained.weights)
+    with pytest.raises(DsomError, match="other data"):
+        dsom.sweep(BASE, SHAPES, ROWS + 1, store=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("grid", "how", "cause"),
+    [
+        ({"shape": [(2, 2), (0, 2)]}, {}, "shape"),
+        ({"shape": []}, {}, "list of values"),
+        ({"lattice": "hex"}, {}, "list of values"),
+        ({"rho": [1, 2]}, {}, "'rho', which is no parameter"),
+        ({"rule": ["gas"]}, {}, "'som', 'kmer' or 'kmeans'"),
+        ({"metric": ["cosine", "euclidean"]}, {}, "cannot vary metric"),
+        ({"rule": ["som", "kmer"]}, {"X": np.where(ROWS < 0.1, np.nan, ROWS)}, "missing values"),
+        (SHAPES, {"rank_by": "beauty"}, "choose from"),
+        (SHAPES, {"rank_by": "overlap_variability"}, "only kMER"),
+        ({"scale": [None, "range"]}, {"rank_by": "quantization_error"}, "scaled units"),
+        (SHAPES, {"X": ROWS[:9]}, "give validation data"),
+    ],
+)
+def test_a_wrong_sweep_is_refused_before_any_run_starts(tmp_path, grid, how, cause):
+    with pytest.raises(DsomError, match=cause):
+        dsom.sweep(BASE, grid, **{"X": ROWS, "store": tmp_path} | how)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_runs_store_is_no_folder_for_a_sweep(tmp_path):
+    som = SOM((2, 2), schedule=Cooling(1), store=tmp_path).fit(ROWS)
+    with pytest.raises(DsomError, match="is a run"):
+        dsom.sweep(som, SHAPES, ROWS)
