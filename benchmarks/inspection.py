@@ -15,7 +15,9 @@ from dsom import measures
 from dsom.analysis.measures import MEASURES
 from dsom.viz.report import write_report
 
-SHARED = [name for name, measure in MEASURES.items() if measure.needs in ("winner", "second")]
+SHARED = [
+    name for name, measure in MEASURES.items() if measure.needs in ("winner", "second", "density")
+]
 
 
 def data_measures(quick):
@@ -25,15 +27,15 @@ def data_measures(quick):
     halves = np.array_split(X, 2)
     jobs = {
         "quantization error": lambda: measures.quantization_error(som, X),
+        "log-likelihood": lambda: measures.log_likelihood(som, X),
         f"all {len(SHARED)} that share a pass": lambda: measures.evaluate(som, X, SHARED),
         "those and overlap variability, on kMER": lambda: measures.evaluate(
             kmer, X, [*SHARED, "overlap_variability"]
         ),
         "generalization, half against half": lambda: measures.generalization(som, *halves),
-        "log-likelihood": lambda: measures.log_likelihood(som, X),
     }
     least = floor(*X.shape, som.map_.lattice.size)
-    times = {name: best_time(job, 1 if "log" in name else 3) for name, job in jobs.items()}
+    times = {name: best_time(job, 3) for name, job in jobs.items()}
     print_table(
         [f"catalogue, {len(X):,} rows", "seconds", "times the floor"],
         [(name, seconds, seconds / least) for name, seconds in times.items()],

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from dsom.analysis.likelihood import log_likelihood_sum
 from dsom.data.pieces import Pieces
 from dsom.data.readers import open_rows
 from dsom.data.rows import Block
@@ -61,11 +62,16 @@ def _of_block(map: Map, wanted: Collection[str], block: Block) -> Tally:
         if any(part.gappy for part in chunk.parts):
             raise InvalidValue("kMER's fields need complete rows; drop those with missing values")
         overlap = chunk.kmer_sums(units, map.radii.ravel() / map.encoding.unit).activity.overlap
+    log_density = 0.0
+    if "density" in wanted and map.density is not None:
+        log_density = log_likelihood_sum(map.density, chunk, units, map.encoding.volume)
+        if np.isnan(log_density):
+            log_density = total(map.log_density(block))
     return Tally(
         _count_pairs(winners[counted], weights, size),
         total(distances[:, 0]) * map.encoding.unit,
         overlap,
-        total(map.log_density(block)) if "density" in wanted else 0.0,
+        log_density,
     )
 
 

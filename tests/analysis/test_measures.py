@@ -224,3 +224,21 @@ def test_the_modules_need_only_a_bare_import_and_no_extra():
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stdout.startswith("0.0\n<div>")
     assert 'pip install ".[plot]"' in done.stderr
+
+
+@pytest.mark.filterwarnings("ignore:overflow")  # of float32, which the far rows are there to cause
+@pytest.mark.parametrize(
+    ("shape", "features", "metric"),
+    [
+        ((1, 1), 1, "euclidean"),
+        ((20, 20), 2, "euclidean"),
+        ((5, 5), 300, "euclidean"),
+        ((9, 9), 3, "cosine"),
+    ],
+)
+def test_log_likelihood_is_the_mean_of_every_rows_log_density(shape, features, metric):
+    X = normal(5000, features)
+    som = dsom.SOM(shape, schedule=dsom.Cooling(5), metric=metric).fit(X)
+    gappy = np.where(normal(5000, features, seed=1) > 2, np.nan, X)
+    for rows in X, X[:1], 30 * X[:70], 1e25 * X[:3], gappy if metric == "euclidean" else -X:
+        assert measures.log_likelihood(som, rows) == approx(som.score(rows), rel=1e-6, abs=1e-6)
