@@ -13,6 +13,7 @@ from dsom.kernels.simd import (
     bits,
     floats,
     fma,
+    inlined,
     kernel,
     load,
     lowest_bit,
@@ -145,7 +146,7 @@ def _add_signs(rows: np.ndarray, weights: np.ndarray, scratch: Scratch, signs: S
             _add_lanes(deviation, scratch.lanes, signs.deviation[tile, k])
 
 
-@kernel
+@inlined
 def _add_lanes(vector: Lanes, lanes: np.ndarray, sums: np.ndarray) -> None:
     store(lanes, 0, vector)
     for lane in range(0, LANES, DOUBLES):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dsom.kernels.simd import LANES, floats, kernel, load, store
+from dsom.kernels.simd import LANES, floats, inlined, load, store
 from dsom.kernels.tiles import aligned, padded
 
 _NEGLIGIBLE = 1e-8  # a pull this weak is lost in float32 beside the winner's own
@@ -32,7 +32,7 @@ def new_pulls(n_rows: int, n_units: int) -> np.ndarray:
     return aligned((n_rows, padded(n_units, LANES) + LANES))
 
 
-@kernel
+@inlined
 def spread(stencil: np.ndarray, winner: int, scale: float, pulls: np.ndarray) -> None:
     """``pulls[i] = scale * L(i, winner)``. A store that overruns is overwritten by the next."""
     rows, cols = (stencil.shape[1] + 1) // 2, (stencil.shape[2] + 1) // 2
