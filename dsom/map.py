@@ -12,14 +12,14 @@ import numpy as np
 from dsom.card import card, thumbnail
 from dsom.data.encoding import Encoding, middle
 from dsom.data.layout import Layout
-from dsom.data.pieces import Pieces
+from dsom.data.pieces import Pieces, client_of, current_scheduler
 from dsom.data.readers import open_rows
 from dsom.data.rows import Block
 from dsom.data.survey import infinity_error
 from dsom.density import Density
 from dsom.errors import DsomError, InvalidValue
 from dsom.kernels.chunk import Chunk, Units
-from dsom.kernels.devices import chunk_class
+from dsom.kernels.devices import check_device, chunk_class
 from dsom.kernels.frame import Frame, choose_frame, principal_axes, squared_distances
 from dsom.lattice import Lattice
 
@@ -85,7 +85,7 @@ class Map:
 
     def predict(self, X: Any, device: str = "cpu") -> Any:
         """Each row's winner, ``row * cols + col``, or -1 if it has no value. Lazy if `X` is."""
-        chunk_class(device)
+        check_device(device, client_of(current_scheduler()))
         return self._per_row(X, partial(self._winners, device), np.int64, "unit")
 
     def transform(self, X: Any) -> Any:

@@ -1,6 +1,9 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from dsom.errors import DsomError
+from dsom.kernels.devices import chunk_class
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -23,7 +26,11 @@ def client():
         yield client
 
 
-@pytest.fixture(scope="session", params=["cpu"])
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
 def device(request):
     """Each device that the batch rules can run on here."""
+    try:
+        chunk_class(request.param)
+    except DsomError as error:
+        pytest.skip(str(error))
     return request.param

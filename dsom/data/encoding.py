@@ -5,8 +5,10 @@ reported in them. *Working* units are those, centred and divided by a power of t
 extent, so that float32 serves whatever the data's offset and size.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -75,7 +77,9 @@ class Encoding:
         """What each feature multiplies a density by, on the way back to the data's units."""
         return np.ones_like(self.gain) if self.normalize else self.gain
 
-    def encode(self, values: np.ndarray, dtype: type = np.float64) -> tuple[np.ndarray, bool]:
+    def encode(
+        self, values: np.ndarray, dtype: type = np.float64, empty: Callable[..., Any] = np.empty
+    ) -> tuple[np.ndarray, bool]:
         """Rows in working units, and whether every value is finite."""
         if len(self.kept) < len(self.centre):
             values = np.take(values, self.kept, axis=1)
@@ -84,7 +88,7 @@ class Encoding:
             encoded = (values - centre) * self.gain
             finite = bool(np.isfinite(encoded).all())
         else:
-            encoded = np.empty(values.shape, dtype)
+            encoded = empty(values.shape, dtype)
             finite = shift_and_scale(read_only(values), centre, read_only(self.gain), encoded) == 0
         if self.normalize:  # a row of zeros has no direction, and becomes NaN
             lengths = np.sqrt(np.einsum("ij,ij->i", encoded, encoded, dtype=float))

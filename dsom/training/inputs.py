@@ -12,7 +12,7 @@ from dsom.data.pieces import client_of, current_scheduler
 from dsom.data.readers import open_rows
 from dsom.data.rows import Rows
 from dsom.errors import InvalidValue
-from dsom.kernels.devices import chunk_class
+from dsom.kernels.devices import check_device
 from dsom.kernels.frame import Frame
 from dsom.training.data import Chunks, Surveyed
 from dsom.training.job import Job
@@ -40,10 +40,11 @@ class Opened:
     def on(cls, job: Job, rows: Rows, validation: Rows | None) -> "Opened":
         """For a job whose data is open already."""
         spec, layout = job.spec, rows.layout
-        chunk_class(job.device)
+        client = client_of(current_scheduler())
+        check_device(job.device, client)
         if spec.shape or rows.n_rows:
             lattice = spec.lattice_for(rows.n_rows or 0)
-            Memory(client_of(current_scheduler())).check_map(spec, lattice.size, layout.n_features)
+            Memory(client).check_map(spec, lattice.size, layout.n_features)
         start = None if job.start is None else np.array(job.start, dtype=float)
         wanted = (*(spec.shape or ()), layout.n_features)
         if start is not None and start.shape != wanted:
