@@ -182,7 +182,7 @@ class Map:
         factor = self.encoding.factor
         spread = np.nan_to_num(np.abs(some - centre) * factor).max()
         offset = np.nan_to_num(np.abs(centre - self.encoding.centre) * factor).max()
-        return centre if 4 * spread < offset < 1e9 * self.encoding.unit else None
+        return centre if spread < offset / 4 and offset < 1e9 * self.encoding.unit else None
 
     @cached_property
     def _axes(self) -> np.ndarray:

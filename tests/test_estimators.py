@@ -86,6 +86,14 @@ def test_the_seed_decides_the_map_and_none_draws_a_fresh_one(tmp_path):
         fit(None, store=tmp_path / "run")
 
 
+def test_a_column_of_sample_weights_stays_out_of_the_features():
+    table = pd.DataFrame(ROWS, columns=["a", "b", "c"]).assign(mass=np.arange(200) % 3 / 2)
+    by_name = KMeans(3).fit(table, sample_weight="mass")
+    by_value = KMeans(3).fit(ROWS, sample_weight=table.mass)
+    assert_array_equal(by_name.cluster_centers_, by_value.cluster_centers_)
+    assert_array_equal(by_name.labels_, by_value.labels_)
+
+
 def test_kmeans_labels_rows_in_memory_and_holds_none_for_lazy_data():
     kmeans = KMeans(4).fit(ROWS)
     assert_array_equal(kmeans.labels_, kmeans.predict(ROWS))

@@ -127,7 +127,8 @@ def train_for(job, reports):
 
 
 @every_rule
-def test_a_run_resumes_from_every_checkpoint_to_the_same_bytes(estimator, tmp_path):
+def test_a_run_resumes_from_every_checkpoint_to_the_same_bytes(estimator, tmp_path, monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)  # hundreds of waits for the disk
     validation = ROWS[:40] + 1 if estimator.rule == "kmer" else None
     unbroken = train(job_of(estimator, validation=validation))
     job = job_of(estimator, validation=validation, store=tmp_path / "run", checkpoint_every=0)

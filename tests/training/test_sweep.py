@@ -1,5 +1,6 @@
 import threading
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -124,6 +125,25 @@ def test_a_wrong_sweep_is_refused_before_any_run_starts(tmp_path, grid, how, cau
     with pytest.raises(DsomError, match=cause):
         dsom.sweep(BASE, grid, **{"X": ROWS, "store": tmp_path} | how)
     assert not list(tmp_path.iterdir())
+
+
+def test_one_run_of_a_stopped_sweep_resumes_alone_without_the_ranking_rows(tmp_path):
+    def stop(name, progress):
+        raise KeyboardInterrupt
+
+    np.save(path := tmp_path / "rows.npy", ROWS)
+    with pytest.raises(KeyboardInterrupt):
+        sweep([SOM(**BASE.get_params() | {"store": tmp_path / "runs"}).job(path)], listener=stop)
+    (store,) = (tmp_path / "runs").iterdir()
+    (expected,) = dsom.sweep(BASE, {}, ROWS)["map"]
+    assert_array_equal(dsom.open_run(store).resume().map.weights, expected.weights)
+
+
+def test_a_cluster_gives_the_table_that_threads_give(client):
+    grid = {"algorithm": ["batch", "sequential"], "shape": [(2, 2), (3, 4)]}
+    on_cluster = dsom.sweep(BASE, grid, ROWS).drop(columns="map")
+    with dask.config.set(scheduler="threads"):
+        assert on_cluster.equals(dsom.sweep(BASE, grid, ROWS).drop(columns="map"))
 
 
 def test_a_runs_store_is_no_folder_for_a_sweep(tmp_path):
