@@ -14,6 +14,7 @@ from dsom.kernels import kmer
 from dsom.kernels.cuda.screen import INF, TILE, Shortlist, load_rows
 
 ROWS = tl.constexpr(32)
+_ROUNDING = tl.constexpr(2.0**-50)  # allowed for each term of a float64 sum
 _BINS = tl.constexpr(kmer.BINS)
 
 
@@ -126,12 +127,12 @@ def count_within(
 
 def shrink(n_features: int) -> float:
     """What makes |x|^2 + |w|^2 small enough that float64's errors cannot lift a bound too high."""
-    return 1 - (n_features + 8) * 2.0**-50
+    return 1 - (n_features + 8) * _ROUNDING.value
 
 
 @triton.jit
 def _shrunk(squares: tl.tensor, n_features: int) -> tl.tensor:
-    return squares - squares * ((n_features + 8).to(tl.float64) * 2.0**-50)
+    return squares - squares * (tl.cast(n_features + 8, tl.float64) * _ROUNDING)
 
 
 @triton.jit
