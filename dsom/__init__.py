@@ -16,6 +16,7 @@ _HOMES = {
     "Map": "map",
     "Source": "data.source",
     "open_run": "service.run",
+    "submit": "service.submit",
     "DsomError": "errors",
 }
 _MODULES = ("measures", "plot")

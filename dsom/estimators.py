@@ -15,6 +15,7 @@ from dsom.spec import SUPPORT, Spec
 from dsom.training.job import Job
 from dsom.training.result import Result
 from dsom.training.train import train
+from dsom.viz.progress import notebook_display
 
 
 class NotFitted(DsomError, NotFittedError):
@@ -53,7 +54,8 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
                 f"the clones of a search would all write to {self.store}; leave store=None, "
                 "or use dsom.sweep, which gives each combination its own run"
             )
-        self._adopt(train(self.job(X, sample_weight, validation)))
+        with notebook_display() as listener:
+            self._adopt(train(self.job(X, sample_weight, validation), listener))
         return self
 
     def predict(self, X: Any) -> Any:

@@ -39,6 +39,11 @@ class Run:
     def __repr__(self) -> str:
         return f"<dsom.Run: {self.store.location}, {self.status}>"
 
+    def _repr_html_(self) -> str:
+        from dsom.viz.display import run_html
+
+        return run_html(self)
+
     @property
     def status(self) -> str:
         """One of queued, running, finished, cancelled, failed and interrupted."""

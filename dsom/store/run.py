@@ -11,9 +11,10 @@ from dsom.errors import DsomError
 from dsom.store import heartbeat, journal, lease, snapshot
 from dsom.store.files import TEMPORARY, Files, concurrently, open_files, resolve
 from dsom.store.heartbeat import CANCELS, Status
-from dsom.store.journal import CONTROL, JOBS, Checkpoint, Manifest
+from dsom.store.journal import CONTROL, JOBS, Checkpoint, Manifest, Superseded
 from dsom.store.root import FORMAT_VERSION, VERSION_ATTRIBUTE
 from dsom.store.snapshot import METADATA, Damaged, Json, Snapshot, Tree
+from dsom.store.staged import STAGED, Staged
 from dsom.store.writer import Writer
 
 Result = TypeVar("Result")
@@ -79,6 +80,14 @@ class RunStore:
         name = checkpoint if isinstance(checkpoint, str) else checkpoint.name
         return _decode(self._load(lambda run: self._named(run, name)))
 
+    def staged(self, name: str) -> Staged:
+        return Staged(self.location, f"{STAGED}/{self._manifest().job}/{name}")
+
+    def refuse_if_held(self) -> None:
+        """Say now what `acquire` would say after the data had been read."""
+        if not (manifest := self._manifest()).finished:
+            lease.refuse_if_held(self._files, manifest)
+
     def request_cancel(self) -> None:
         """Ask the present holder, and its successors in the same job, to stop."""
         manifest = self._manifest()
@@ -92,21 +101,23 @@ class RunStore:
         *,
         state: Literal["queued", "running"] = "running",
         overwrite: bool = False,
+        renew: bool = False,
         token: str | None = None,
         succeeds: str | None = None,
     ) -> Writer:
         """Become the run's only writer, creating the run if there is none.
 
         `record` and `inputs` are stored only where the run is created or overwritten, which
-        `Writer.created` tells. `token` names the job that the lease is for, and is `succeeds`
-        by default; a lease whose token is `succeeds` is taken over at once, live or not.
+        `Writer.created` tells. `renew` overwrites only a run that has no checkpoint to lose.
+        `token` names a detached job, and is `succeeds` by default; a lease whose token is
+        `succeeds` is taken over at once, live or not.
         """
         if overwrite and record is None:
             raise ValueError("an overwrite needs the new run's record")
         while True:
             previous = self._manifest() if record is None else self._find()
             job = None
-            if previous is None or overwrite:
+            if previous is None or overwrite or (renew and not previous.checkpoints):
                 from dsom.store.codec import encode
 
                 job = encode(inputs or {}, {"about": record})
@@ -119,6 +130,24 @@ class RunStore:
                 lease.refuse_if_held(self._files, previous)
             if writer := lease.claim(
                 self._files, previous, job, state=state, token=token or succeeds, succeeds=same_job
+            ):
+                return writer
+
+    def succeed(self, token: str, state: Literal["queued", "running"] = "running") -> Writer | None:
+        """Take the lease at once from another process of the same job, live or not.
+
+        None if this would put a running job back in the queue. A job that has ended, or has been
+        replaced by another, stays so: that raises `Superseded`.
+        """
+        while True:
+            previous = self._manifest()
+            now = heartbeat.status(previous, heartbeat.read_beat(self._files, previous.lease)).state
+            if previous.token != token or now in ("finished", "cancelled", "failed"):
+                raise Superseded(f"{self.location} has no more work for this job")
+            if (state, now) == ("queued", "running"):
+                return None
+            if writer := lease.claim(
+                self._files, previous, None, state=state, token=token, succeeds=True
             ):
                 return writer
 

@@ -16,6 +16,11 @@ from dsom.store.journal import CHECKPOINTS, JOBS, Manifest, Superseded
 from dsom.store.root import RESERVED, Root
 from dsom.store.secrets import redact
 from dsom.store.snapshot import METADATA, Json, Snapshot, Tree, group, to_json
+from dsom.store.staged import STAGED
+
+
+class Interrupted(DsomError):
+    """The run lost its cluster. Nothing is wrong with the job, so it has not failed."""
 
 
 class Writer:
@@ -128,6 +133,7 @@ class Writer:
 
     def _finish(self, snapshot: Snapshot) -> None:
         self._commit(snapshot, result=True)
+        self._files.remove(STAGED)
         self._append(replace(self._manifest, finished=True))
 
     def _append(self, manifest: Manifest) -> None:
@@ -148,6 +154,7 @@ class Writer:
         self._root.show(manifest)
         self._sweep(CHECKPOINTS, {checkpoint.name for checkpoint in manifest.checkpoints})
         self._sweep(JOBS, {manifest.job})
+        self._sweep(STAGED, {manifest.job})
         self._sweep(BEATS, {manifest.lease})
         self._sweep(CANCELS, {manifest.chain})
         leftovers = [name for name in self._files.names() if name.startswith(TEMPORARY)]
@@ -191,8 +198,7 @@ class Writer:
 
     def _end(self, error: BaseException | None) -> None:
         state = "finished" if self._manifest.finished else _end_state(error)
-        cause = str(error) if isinstance(error, DsomError) else f"{type(error).__name__}: {error}"
-        last = replace(self._beat, state=state, error=redact(cause) if state == "failed" else None)
+        last = replace(self._beat, state=state, error=cause(error) if state == "failed" else None)
         try:
             self._release(last)
         except DsomError:
@@ -216,6 +222,12 @@ class Writer:
         return latest is None or latest.lease != self._manifest.lease
 
 
+def cause(error: BaseException | None) -> str:
+    """An error in words that may be stored or logged."""
+    named = "" if isinstance(error, DsomError) else f"{type(error).__name__}: "
+    return redact(f"{named}{error}")
+
+
 def _top_groups(paths: Tree | Json) -> set[str]:
     return {path.partition("/")[0] for path in paths}
 
@@ -223,4 +235,5 @@ def _top_groups(paths: Tree | Json) -> set[str]:
 def _end_state(error: BaseException | None) -> State:
     if isinstance(error, Cancelled):
         return "cancelled"
-    return "failed" if isinstance(error, Exception) else "interrupted"
+    failed = isinstance(error, Exception) and not isinstance(error, Interrupted)
+    return "failed" if failed else "interrupted"

@@ -55,10 +55,7 @@ def sweep(
     """
     import pandas as pd
 
-    _check(jobs, rank_by)
-    if (folder := jobs[0].store) and _is_run(folder):
-        raise InvalidValue(f"{folder} is a run; give the sweep a folder of its own")
-    runs = _open(jobs)
+    runs, folder = plan(jobs, rank_by), jobs[0].store
     with one_blas_thread(), Inputs(next(iter(runs.values())), shared=True) as inputs:
         setups = {name: Setup(opened, inputs) for name, opened in runs.items()}
         for setup in setups.values():
@@ -73,6 +70,14 @@ def sweep(
                 listener(name, {"phase": "finished"})
     ranked = sorted(rows, key=lambda name: badness(rank_by, rows[name][rank_by]))
     return pd.DataFrame([rows[name] for name in ranked], pd.Index(ranked, name="run"))
+
+
+def plan(jobs: Sequence[Job], rank_by: str = "log_likelihood") -> dict[str, Opened]:
+    """The sweep's runs by name, checked and not yet started."""
+    _check(jobs, rank_by)
+    if (folder := jobs[0].store) and _is_run(folder):
+        raise InvalidValue(f"{folder} is a run; give the sweep a folder of its own")
+    return _open(jobs)
 
 
 def _check(jobs: Sequence[Job], rank_by: str) -> None:

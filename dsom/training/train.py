@@ -1,11 +1,15 @@
 """Train a job, from nothing or from where its store left off."""
 
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
 
+from dsom.data.pieces import client_of, current_scheduler
 from dsom.errors import Cancelled, InvalidValue
 from dsom.kernels.blas import one_blas_thread
 from dsom.store import AlreadyFinished, RunStore, Tree, Writer
 from dsom.training.checkpoint import Checkpoints
+from dsom.training.cluster import check_data_is_shared, check_versions, explaining_failures
 from dsom.training.inputs import Inputs, Opened, digest
 from dsom.training.job import Job
 from dsom.training.loop import Listener, Loop, Progress
@@ -18,45 +22,88 @@ _REMEDY = (
 )
 
 
-def train(job: Job, listener: Listener = lambda progress: None) -> Result:
+def silent(progress: Progress) -> None:
+    pass
+
+
+def train(job: Job, listener: Listener = silent) -> Result:
+    return train_opened(Opened.of(job), listener)
+
+
+def train_opened(opened: Opened, listener: Listener = silent) -> Result:
     """Nothing is written until the job, its data and its store are known to agree."""
-    opened = Opened.of(job)
-    if store := store_to_resume(job):
-        check_settings(store, opened)
+    job = opened.job
+    store = None if job.store is None else RunStore(job.store)
+    exists = store is not None and check_store(store, opened)
     listener({"phase": "reading"})
-    with one_blas_thread(), Inputs(opened) as inputs:
-        setup = Setup(opened, inputs)
-        if store:
-            check_same_run(store, setup)
+    with surveyed(opened) as setup:
+        if store and exists:
+            check_against_run(store, setup)
         return train_from(setup, listener)
 
 
 def train_from(setup: Setup, listener: Listener) -> Result:
-    job = setup.job
-    if job.store is None:
+    if setup.job.store is None:
         return Loop(setup, None, listener).fit()
-    store = RunStore(job.store)
-    try:
-        writer = store.acquire(*describe(setup.opened), overwrite=job.overwrite)
-    except AlreadyFinished:
-        check_same_run(store, setup)
+    store = RunStore(setup.job.store)
+    if (writer := take_store(store, setup.opened)) is None:
+        _check_same_run(store, setup)
         return Result.from_tree(store.read() or {})
     with writer:
         return _resume(setup, store, writer, listener)
 
 
-def train_with(writer: Writer, job: Job) -> Result:
+def train_with(writer: Writer, store: RunStore, opened: Opened) -> Result:
     """As `train`, for a driver that already holds the store, and records there what goes wrong."""
-    assert job.store is not None
-    writer.progress({"phase": "reading"})
-    opened = Opened.of(job)
-    with one_blas_thread(), Inputs(opened) as inputs:
-        return _resume(Setup(opened, inputs), RunStore(job.store), writer, lambda progress: None)
+    with surveyed(opened) as setup:
+        return _resume(setup, store, writer, silent)
 
 
-def store_to_resume(job: Job) -> RunStore | None:
-    store = None if job.store is None else RunStore(job.store)
-    return store if store and store.exists() and not job.overwrite else None
+@contextmanager
+def surveyed(opened: Opened) -> Iterator[Setup]:
+    """The job after a first pass over its data, which is freed on leaving."""
+    with explaining_failures(client_of(current_scheduler())):
+        check_cluster(opened)
+        with one_blas_thread(), Inputs(opened) as inputs:
+            yield Setup(opened, inputs)
+
+
+def check_cluster(opened: Opened) -> None:
+    if client := client_of(current_scheduler()):
+        check_versions(client)
+        for rows in filter(None, (opened.rows, opened.validation)):
+            check_data_is_shared(client, rows.paths)
+
+
+def check_store(store: RunStore, opened: Opened) -> bool:
+    """Whether there is a run already. Refuses what needs no pass over the data to refuse."""
+    if not store.exists():
+        return False
+    store.refuse_if_held()
+    if not opened.job.overwrite:
+        _check_settings(store, opened)
+    return True
+
+
+def check_against_run(store: RunStore, setup: Setup) -> None:
+    """A run is continued only on its own data. That there is a `setup` shows that it can start."""
+    if not setup.job.overwrite:
+        _check_data(store, setup)
+
+
+def take_store(
+    store: RunStore,
+    opened: Opened,
+    state: Literal["queued", "running"] = "running",
+    token: str | None = None,
+) -> Writer | None:
+    """The lease on this job's run, or None if that is finished."""
+    try:
+        return store.acquire(
+            *describe(opened), state=state, overwrite=opened.job.overwrite, renew=True, token=token
+        )
+    except AlreadyFinished:
+        return None
 
 
 def describe(opened: Opened) -> tuple[dict[str, Any], Tree]:
@@ -69,7 +116,12 @@ def describe(opened: Opened) -> tuple[dict[str, Any], Tree]:
     return record, {"arrays": xr.Dataset(arrays)} if arrays else {}
 
 
-def check_settings(store: RunStore, opened: Opened) -> None:
+def unpublished(saved: Tree | None) -> bool:
+    """Whether an unfinished run's last writer died while publishing its result."""
+    return saved is not None and "state" not in saved
+
+
+def _check_settings(store: RunStore, opened: Opened) -> None:
     stored, given = store.record()["settings"], opened.settings()
     if changed := [name for name in given if stored.get(name) != given[name]]:
         changes = "; ".join(f"{name} was {stored.get(name)}, not {given[name]}" for name in changed)
@@ -78,8 +130,7 @@ def check_settings(store: RunStore, opened: Opened) -> None:
         )
 
 
-def check_same_run(store: RunStore, setup: Setup) -> None:
-    check_settings(store, setup.opened)
+def _check_data(store: RunStore, setup: Setup) -> None:
     if not (checkpoints := store.checkpoints()):
         return
     summary, given = checkpoints[-1].summary, setup.inputs.identity()
@@ -99,6 +150,12 @@ def check_same_run(store: RunStore, setup: Setup) -> None:
             )
 
 
+def _check_same_run(store: RunStore, setup: Setup) -> None:
+    """Again, since another writer may have come and gone while the data was being read."""
+    _check_settings(store, setup.opened)
+    _check_data(store, setup)
+
+
 def _resume(setup: Setup, store: RunStore, writer: Writer, listener: Listener) -> Result:
     def report(progress: Progress) -> None:
         writer.progress(progress)
@@ -106,16 +163,18 @@ def _resume(setup: Setup, store: RunStore, writer: Writer, listener: Listener) -
         if writer.cancel_requested:
             raise Cancelled(f"the run was cancelled; `dsom resume {store.location}` continues it")
 
-    check_same_run(store, setup)  # another writer may have come and gone since the first check
+    _check_same_run(store, setup)
     saved = store.read()
     if saved is not None:  # other blocks may round the scaling otherwise
         encoding, fitted = Result.from_tree(saved).map.encoding, setup.encoding
         if digest(encoding.centre, encoding.gain) != digest(fitted.centre, fitted.gain):
             setup = Setup(setup.opened, setup.inputs, encoding)
     checkpoints = Checkpoints(writer, setup, saved)
-    if saved is not None and "state" not in saved:  # the last writer died publishing its result
-        result = Result.from_tree(saved)
-    else:
-        result = Loop(setup, checkpoints, report).fit()
+    # Inside the writer's block, so that the store records what a lost cluster means.
+    with explaining_failures(client_of(current_scheduler())):
+        if unpublished(saved):
+            result = Result.from_tree(saved or {})
+        else:
+            result = Loop(setup, checkpoints, report).fit()
     checkpoints.finish(result)
     return result

@@ -1,0 +1,125 @@
+"""dsom inspect, predict and report."""
+
+import json
+import math
+from argparse import ArgumentParser, Namespace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from dsom.cli.cluster import cluster, cluster_options
+from dsom.cli.summary import facts, note, print_facts
+from dsom.errors import InvalidValue
+from dsom.service.run import open_run
+from dsom.viz.progress import progress_display
+
+if TYPE_CHECKING:
+    from dsom.data.rows import Block
+    from dsom.map import Map
+
+_CHECKPOINT = "A kept checkpoint's number or name. By default, the newest."
+
+
+def inspect_options(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN")
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--data", nargs="+", help="Measure the map on this.")
+    parser.add_argument("--validation", nargs="+", help="With --data: measure generalization too.")
+    parser.add_argument("--checkpoint", help=_CHECKPOINT)
+    cluster_options(parser)
+
+
+def inspect(args: Namespace) -> None:
+    run = open_run(args.run)
+    summary, kept = run.summary_at(args.checkpoint), run.checkpoints
+    measures: dict[str, float] = {}
+    if args.validation and not args.data:
+        raise InvalidValue("--validation is compared with the training data: give --data too")
+    if args.data:
+        from dsom.analysis.measures import MEANINGS, evaluate
+
+        with cluster(args), progress_display():
+            trained = run.result(args.checkpoint).map
+            measures = evaluate(trained, args.data, validation=args.validation)
+    if args.json:
+        summary["checkpoints"] = [{"name": one.name, "epoch": one.summary["epoch"]} for one in kept]
+        if measures:
+            summary["measures"] = {k: v if math.isfinite(v) else None for k, v in measures.items()}
+        print(json.dumps(summary, indent=2))
+        return
+    layout = run.result(args.checkpoint).map.layout if kept else None
+    listed = ", ".join(f"{i} (epoch {one.summary['epoch']})" for i, one in enumerate(kept))
+    print_facts(facts(summary, layout) | {"checkpoints": listed})
+    if measures:
+        print()
+        print_facts({name: f"{value:>10.4g}  {MEANINGS[name]}" for name, value in measures.items()})
+
+
+def predict_options(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN")
+    parser.add_argument("data", nargs="+", metavar="DATA")
+    parser.add_argument("--output", required=True, help="A .parquet, .csv, .zarr or .nc file.")
+    parser.add_argument("--overwrite", action="store_true")
+    carry = 'Columns to copy, beside labels and ids. "file" is each row\'s source file.'
+    parser.add_argument("--carry", nargs="+", action="extend", default=[], help=carry)
+    parser.add_argument("--header", choices=["yes", "no"], help="If not as in training.")
+    parser.add_argument("--checkpoint", help=_CHECKPOINT)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    cluster_options(parser)
+
+
+def predict(args: Namespace) -> None:
+    from dask import delayed
+
+    from dsom.data.readers import open_rows
+    from dsom.data.source import Source, without_credentials
+    from dsom.data.writers import write_table
+    from dsom.kernels.devices import check_device
+    from dsom.training.cluster import check_data_is_shared, explaining_failures
+
+    run = open_run(args.run)
+    trained = run.result(args.checkpoint).map
+    if args.checkpoint is None and (status := run.status) != "finished":
+        note(f"The run is {status}, so this is its map so far.")
+    source = Source(args.data, header=args.header and args.header == "yes")
+    passengers = open_rows(source, layout=trained.layout).passengers
+    rows = open_rows(source, layout=trained.layout, carry=[*passengers, *args.carry])
+    table = delayed(partial(_table, trained, args.device), pure=False, traverse=False)
+    with cluster(args) as client, explaining_failures(client), progress_display():
+        check_device(args.device, client)
+        if client:
+            check_data_is_shared(client, rows.paths)
+        frames = [table(block) for block in rows.blocks]
+        write_table(frames, args.output, rows=rows, overwrite=args.overwrite)
+    print(without_credentials(args.output))
+
+
+def _table(trained: "Map", device: str, block: "Block") -> Any:
+    import numpy as np
+    import pandas as pd
+
+    from dsom.kernels.blas import one_blas_thread
+
+    with one_blas_thread():
+        unit, distance = (column[:, 0] for column in trained.nearest(block, 1, device))
+    row, col = (np.where(unit < 0, -1, part) for part in np.divmod(unit, trained.shape[1]))
+    columns = {"unit": unit, "row": row, "col": col, "distance": distance}
+    for name, values in () if block.extras is None else block.extras.items():
+        while name in columns:
+            name = f"input_{name}"
+        columns[name] = values
+    return pd.DataFrame(columns)
+
+
+def report_options(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN")
+    parser.add_argument("--output", required=True, help="An .html file.")
+    parser.add_argument("--data", nargs="+", help="Measure the map on this, and show its labels.")
+    parser.add_argument("--overwrite", action="store_true")
+    cluster_options(parser)
+
+
+def report(args: Namespace) -> None:
+    from dsom.viz.report import write_report
+
+    with cluster(args), progress_display():
+        print(write_report(open_run(args.run), args.output, args.data, args.overwrite))

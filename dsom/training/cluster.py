@@ -1,0 +1,82 @@
+"""What a job asks of a cluster before it starts, and what the cluster's failures mean."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import dsom
+from dsom.errors import DsomError
+from dsom.store import Interrupted, RunStore, redact
+
+
+def check_versions(client: Any) -> None:
+    found = client.get_versions(packages=["dsom"])
+    peers = {f"worker {address}": about for address, about in found["workers"].items()}
+    for peer, about in ({"the scheduler": found["scheduler"]} | peers).items():
+        if (theirs := about["packages"]["dsom"]) != dsom.__version__:
+            raise DsomError(
+                f"{peer} has {f'dsom {theirs}' if theirs else 'no dsom'}, and this job has "
+                f"dsom {dsom.__version__}: install the same version on all of the cluster"
+            )
+
+
+def check_data_is_shared(client: Any, paths: Sequence[str]) -> None:
+    """Of an input's paths the last is a file; the first may be a glob."""
+    if paths:
+        _refuse_blind(client.run(_sees, _exists, paths[-1], on_error="ignore"), paths[-1])
+
+
+def check_store_is_shared(client: Any, store: RunStore) -> None:
+    sight = client.run(_sees, RunStore.exists, store, on_error="ignore")
+    sight["the scheduler"] = client.run_on_scheduler(_sees, RunStore.exists, store)
+    _refuse_blind(sight, store.location)
+
+
+@contextmanager
+def explaining_failures(client: Any) -> Iterator[None]:
+    """Turn Dask's errors into the cause and the remedy."""
+    if client is None:
+        yield
+        return
+    from distributed import KilledWorker
+    from distributed.comm import CommClosedError
+
+    try:
+        yield
+    except KilledWorker as error:
+        raise DsomError(
+            f"workers kept dying on one task, last {error.last_worker.address}, most likely for "
+            "lack of memory: see their logs, give them more memory or fewer threads, and resume"
+        ) from None
+    except DsomError:
+        raise
+    except Exception as error:
+        if client.status == "running" and not isinstance(error, CancelledError | CommClosedError):
+            raise
+        raise Interrupted("the cluster was lost: start one, and resume the run") from error
+
+
+async def _sees(test: Any, subject: Any) -> bool:
+    # In a thread, because this runs on the event loop and storage may be slow to answer.
+    with suppress(Exception):
+        return await asyncio.to_thread(test, subject)
+    return False
+
+
+def _exists(location: str) -> bool:
+    import fsspec
+
+    fs, path = fsspec.url_to_fs(location)
+    fs.invalidate_cache()
+    return fs.exists(path)
+
+
+def _refuse_blind(sight: dict[str, bool], location: str) -> None:
+    if blind := [peer for peer, sees in sight.items() if not sees]:
+        who = f"worker {blind[0]}" if "://" in blind[0] else blind[0]
+        raise DsomError(
+            f"{who} cannot see {redact(location)}: use storage that all of the cluster shares "
+            "under one name, such as s3://, and give it the credentials in its environment"
+        )

@@ -1,0 +1,153 @@
+"""Show training as it goes: bars in a terminal or a notebook, and plain lines in a log."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
+
+Progress = dict[str, Any]
+Listener = Callable[[Progress], None]
+
+COMPILING = "Compiling the kernels for this processor. Later runs reuse them."
+_PHASES = {
+    "reading": "Reading the data",
+    "queued": "Queued: waiting for a worker",
+    "interrupted": "Interrupted: waiting for the cluster to restart the job",
+    "training": "Training",
+    "monitoring": "Monitoring",
+}
+_LOG_EVERY = 10  # seconds between lines within one stage
+_NOTEBOOK_EVERY = 0.5  # seconds between redraws; a shorter fit shows nothing
+
+
+@contextmanager
+def progress_display() -> Iterator[Listener]:
+    """A listener that shows progress on stderr, or in the notebook's cell."""
+    with ExitStack() as stack:
+        kind = _Cell if _in_notebook() else _Bars if sys.stderr.isatty() else _Lines
+        display = kind(stack)
+        if "numba" in sys.modules:
+            stack.enter_context(_on_first_compile(lambda: display.say(COMPILING)))
+        yield display
+
+
+def notebook_display() -> AbstractContextManager[Listener]:
+    """As `progress_display` in a notebook. Elsewhere a library call prints nothing."""
+    return progress_display() if _in_notebook() else nullcontext(lambda progress: None)
+
+
+def describe(progress: Progress) -> str:
+    """Progress in one line."""
+    courses = [
+        f"{course['name']} at epoch {course['epoch']} of {course['epochs']}{_figures(course)}"
+        for course in progress.get("courses", ())
+    ]
+    return ": ".join(filter(None, [_title(progress), "; ".join(courses)]))
+
+
+class _Lines:
+    def __init__(self, stack: ExitStack) -> None:
+        self._stage: object = None
+        self._due = 0.0
+
+    def say(self, line: str) -> None:
+        print(line, file=sys.stderr, flush=True)
+
+    def __call__(self, progress: Progress) -> None:
+        courses = progress.get("courses", ())
+        ended = all(course["epoch"] == course["epochs"] for course in courses)
+        stage = _title(progress), [course["name"] for course in courses], ended
+        if stage != self._stage or (courses and time.monotonic() >= self._due):
+            self._stage, self._due = stage, time.monotonic() + _LOG_EVERY
+            self.say(describe(progress))
+
+
+class _Bars:
+    def __init__(self, stack: ExitStack) -> None:
+        from rich.console import Console
+        from rich.live import Live
+
+        self._live = stack.enter_context(
+            Live(console=Console(stderr=True), transient=True, redirect_stdout=False)
+        )
+
+    def say(self, line: str) -> None:
+        self._live.console.print(line, markup=False, highlight=False)
+
+    def __call__(self, progress: Progress) -> None:
+        self._live.update(_table(progress))
+
+
+class _Cell:
+    """IPython's own updates need no widgets."""
+
+    def __init__(self, stack: ExitStack) -> None:
+        self._handle: Any = None
+        self._due = time.monotonic() + _NOTEBOOK_EVERY
+        stack.callback(lambda: self._handle and self._show({"text/plain": ""}, raw=True))
+
+    def say(self, line: str) -> None:
+        self._show({"text/plain": line}, raw=True)
+
+    def __call__(self, progress: Progress) -> None:
+        if time.monotonic() >= self._due:
+            self._due = time.monotonic() + _NOTEBOOK_EVERY
+            self._show(_table(progress))
+
+    def _show(self, content: Any, raw: bool = False) -> None:
+        from IPython.display import display
+
+        if self._handle is None:
+            self._handle = display(content, display_id=True, raw=raw)
+        else:
+            self._handle.update(content, raw=raw)
+
+
+def _table(progress: Progress) -> Any:
+    from rich.progress_bar import ProgressBar
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table.grid(padding=(0, 1))
+    if not (courses := progress.get("courses")):
+        table.add_row(Text(_title(progress)))
+        return table
+    table.title, table.title_justify = Text(_title(progress), style="bold"), "left"
+    for course in courses:
+        bar = ProgressBar(course["epochs"], course["epoch"], width=24)
+        count = f"{course['epoch']}/{course['epochs']}{_figures(course)}"
+        table.add_row(Text(course["name"]), bar, count)
+    return table
+
+
+def _title(progress: Progress) -> str:
+    title = _PHASES.get(progress["phase"], progress["phase"].capitalize())
+    return f"{title}, round {progress['round']}" if progress.get("round") else title
+
+
+def _figures(course: Progress) -> str:
+    words = {"sigma": "range", "quantization_error": "error"}
+    return "".join(f", {word} {course[name]:.4g}" for name, word in words.items() if name in course)
+
+
+def _in_notebook() -> bool:
+    shell = "ipykernel" in sys.modules and sys.modules["IPython"].get_ipython()
+    return hasattr(shell, "kernel")
+
+
+def _on_first_compile(announce: Callable[[], None]) -> AbstractContextManager[Any]:
+    """Numba raises this event when it compiles, and not when it loads from its cache."""
+    from numba.core import event
+
+    pending = [announce]
+
+    class Announcer(event.Listener):
+        def on_start(self, _: Any) -> None:
+            if pending:
+                pending.pop()()
+
+        def on_end(self, _: Any) -> None:
+            pass
+
+    return event.install_listener("numba:compile", Announcer())
