@@ -14,8 +14,8 @@ from dsom.data.readers import open_rows
 from dsom.data.rows import Block, Rows
 from dsom.data.source import Source
 from dsom.store import RunStore, Staged
-from dsom.training.job import Job
 from dsom.training.inputs import Opened
+from dsom.training.job import Job
 
 IN_STORE = Source(None)  # stands for an input that was in memory
 

@@ -13,8 +13,8 @@ from dsom.service.run import Run
 from dsom.store import RunStore, Writer
 from dsom.training import train
 from dsom.training.cluster import check_store_is_shared, explaining_failures
-from dsom.training.job import Job
 from dsom.training.inputs import Opened
+from dsom.training.job import Job
 
 
 def submit(

@@ -1,0 +1,106 @@
+import dask
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from distributed import Client
+
+import dsom
+from benchmarks.processes import until
+from tests.s3 import ACCESS_KEY, SECRET_KEY, bucket, s3_server  # noqa: F401
+
+X = np.random.default_rng(0).random((400, 6))
+TABLE = pd.DataFrame(X, columns=list("abcdef"))
+FIELD = xr.DataArray(X.reshape(-1, 2, 3), {"lat": [10, 20]}, ("time", "lat", "lon"), name="t")
+
+
+def fitted(estimator, X, **how):
+    with dask.config.set(scheduler="threads"):
+        return estimator.fit(X, **how)
+
+
+def som(epochs=3, **more):
+    return dsom.SOM((3, 3), schedule=dsom.Cooling(epochs), **more)
+
+
+def test_jobs_from_memory_share_one_thread_and_equal_fit(one_thread, tmp_path):
+    jobs = [
+        (dsom.SOM((3, 3)), TABLE, {"validation": TABLE[:50]}),
+        (dsom.KMER((3, 3), schedule=dsom.Cooling(4)), FIELD, {}),
+        (som(algorithm="sequential"), FIELD.chunk(time=100), {}),
+        (dsom.KMeans(3, n_init=2), X, {"sample_weight": np.arange(400.0)}),
+    ]
+    runs = [dsom.submit(e, x, tmp_path / str(i), **how) for i, (e, x, how) in enumerate(jobs)]
+    for run, (estimator, x, how) in zip(runs, jobs, strict=True):
+        assert run.wait(120).status == "finished"
+        assert run.map.to_xarray().identical(fitted(estimator, x, **how).map_.to_xarray())
+    assert not list(tmp_path.glob("*/_dsom/staged"))
+
+
+def test_cancel_frees_the_cluster_and_resume_needs_only_the_store(one_thread, tmp_path):
+    estimator = som(100, init=X[:9].reshape(3, 3, 6), feature_weights={"a": 2}, checkpoint_every=0)
+    estimator.schedule = dsom.Cooling(400)
+    run = dsom.submit(estimator, TABLE, tmp_path / "run")
+    until(lambda: run.checkpoints)
+    assert run.cancel().status == "cancelled"
+    assert 0 < run.summary["epoch"] < 400
+    until(lambda: not one_thread.cluster.scheduler.tasks)
+    weights = run.resume().wait(120).map.weights
+    assert weights.tobytes() == fitted(estimator, TABLE).weights_.tobytes()
+
+
+def test_a_failure_records_its_cause(one_thread, tmp_path):
+    run = dsom.submit(som(), np.where(X > 0.999, np.inf, X), tmp_path / "run")
+    with pytest.raises(dsom.DsomError, match=r"failed: .*infinit"):
+        run.wait(120)
+    assert run.status == "failed"
+
+
+def test_a_run_is_replaced_only_by_a_sound_job(one_thread, tmp_path):
+    run = dsom.submit(som(), X, store := tmp_path / "run").wait(120)
+    before = run.checkpoints
+    with pytest.raises(dsom.DsomError, match="infinit"):
+        dsom.submit(som(), np.where(X > 0.999, np.inf, X), store, overwrite=True)
+    with pytest.raises(dsom.DsomError, match="other data"):
+        dsom.submit(som(), X + 1, store)
+    assert dsom.submit(som(), X, store).checkpoints == before
+    assert dsom.submit(som(5), X, store, overwrite=True).wait(120).summary["epoch"] == 5
+
+
+@pytest.mark.parametrize(("fault", "message"), [("changes", "changed"), ("vanishes", "data.npy")])
+def test_streamed_data_is_checked_whenever_it_is_read(
+    one_thread, data, tmp_path, monkeypatch, fault, message
+):
+    monkeypatch.setattr("dsom.training.memory.Memory.holds", lambda *_: False)
+    run = dsom.submit(som(10_000, checkpoint_every=0), data, tmp_path / "run")
+    until(lambda: run.checkpoints)
+    if fault == "changes":
+        np.load(data, mmap_mode="r+")[10_000, 3] += 1
+    else:
+        data.unlink()
+    with pytest.raises(dsom.DsomError, match=message):
+        run.wait(120)
+    assert run.history.sizes["epoch"] > 0
+
+
+def test_submitting_needs_a_cluster(tmp_path):
+    with pytest.raises(dsom.DsomError, match="no cluster"):
+        dsom.submit(som(), X, tmp_path / "run")
+
+
+def test_s3_holds_data_and_run_but_no_credentials(bucket, cluster):  # noqa: F811
+    import s3fs
+
+    s3fs.S3FileSystem.clear_instance_cache()
+    TABLE.to_parquet(f"{bucket}/data/0.parquet")
+    cluster.start_worker()
+    with Client(cluster.address):
+        run = dsom.submit(som(), f"{bucket}/data/*.parquet", f"{bucket}/run.zarr")
+    assert run.wait(120).map.weights.tobytes() == som().fit(TABLE).weights_.tobytes()
+    written = b"".join(
+        s3fs.S3FileSystem().cat(f"{bucket}/run.zarr", recursive=True, on_error="omit").values()
+    )
+    assert b"0.parquet" in written or b"*.parquet" in written
+    for secret in (ACCESS_KEY, SECRET_KEY):
+        assert secret not in cluster.log
+        assert secret.encode() not in written
