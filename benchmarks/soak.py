@@ -52,7 +52,7 @@ def main(kills):
             with Client(cluster.address):
                 run = dsom.submit(estimator, data, f"{folder}/{runs}.zarr")
             while struck.total() < kills:
-                time.sleep(rng.uniform(0, 4))
+                time.sleep(rng.uniform(0, 3))
                 (victim,) = rng.choices(["driver's worker", "other worker", "scheduler"], [5, 4, 1])
                 before = committed(run)
                 if not strike(cluster, run, victim):

@@ -6,7 +6,7 @@ set -euo pipefail
 
 # A key for this job alone, in a folder that the nodes share and only its owner can read.
 private=$(mktemp -d "$PWD/.dsom-XXXXXX")
-trap 'jobs -p | xargs -r kill; rm -rf "$private"' EXIT
+trap 'rm -rf "$private"; jobs -p | xargs -r kill || true' EXIT
 pem=$private/cluster.pem
 openssl req -x509 -newkey rsa:3072 -nodes -days 365 -subj /CN=dsom -keyout "$pem" -out "$pem" 2>/dev/null
 export DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION=True

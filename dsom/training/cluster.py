@@ -1,6 +1,7 @@
 """What a job asks of a cluster before it starts, and what the cluster's failures mean."""
 
 import asyncio
+import pkgutil
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
@@ -12,13 +13,20 @@ from dsom.store import Interrupted, RunStore, redact
 
 
 def check_versions(client: Any) -> None:
-    found = client.get_versions(packages=["dsom"])
-    peers = {f"worker {address}": about for address, about in found["workers"].items()}
-    for peer, about in ({"the scheduler": found["scheduler"]} | peers).items():
-        if (theirs := about["packages"]["dsom"]) != dsom.__version__:
+    # The version that each process has loaded, by a call that works where dsom is absent.
+    ask = pkgutil.resolve_name, "dsom:__version__"
+    found = {f"worker {at}": v for at, v in client.run(*ask, on_error="return").items()}
+    try:
+        found["the scheduler"] = client.run_on_scheduler(*ask)
+    except ImportError as error:
+        found["the scheduler"] = error
+    for peer, theirs in found.items():
+        # Any other error comes from a worker that is leaving.
+        if isinstance(theirs, str | ImportError) and theirs != dsom.__version__:
+            has = f"dsom {theirs}" if isinstance(theirs, str) else "no dsom"
             raise DsomError(
-                f"{peer} has {f'dsom {theirs}' if theirs else 'no dsom'}, and this job has "
-                f"dsom {dsom.__version__}: install the same version on all of the cluster"
+                f"{peer} has {has}, and this job has dsom {dsom.__version__}: "
+                "install the same version on all of the cluster"
             )
 
 

@@ -1,17 +1,28 @@
 """Real processes, and SIGKILL."""
 
+import subprocess
+import sys
 import time
 
+import fsspec
 import pytest
 from distributed import Client
 
 import dsom
 from benchmarks.processes import holder, until
+from dsom.cli import main
 from dsom.store import heartbeat
+
+SUBMIT_AND_DIE = """
+import os, sys, distributed, dsom
+client = distributed.Client(sys.argv[1])
+dsom.submit(dsom.SOM((4, 4), schedule=dsom.Cooling(60), checkpoint_every=0), *sys.argv[2:])
+os.kill(os.getpid(), 9)
+"""
 
 
 def som(**more):
-    return dsom.SOM((4, 4), schedule=dsom.Cooling(120), checkpoint_every=0, **more)
+    return dsom.SOM((4, 4), schedule=dsom.Cooling(60), checkpoint_every=0, **more)
 
 
 def advance(run):
@@ -25,28 +36,25 @@ def test_no_kill_changes_the_result(cluster, data, tmp_path):
     store = tmp_path / "run.zarr"
     cluster.start_worker()
     cluster.start_worker()
-    options = ["--shape", "4x4", "--epochs", 120, "--checkpoint-every", 0, "--store", store]
-    assert (
-        cluster.start("dsom", "submit", data, *options, "--scheduler", cluster.address).wait() == 0
-    )
+    client = subprocess.run([sys.executable, "-c", SUBMIT_AND_DIE, cluster.address, data, store])
+    assert client.returncode == -9
     run = dsom.open_run(store)
-    follower = cluster.start("dsom", "resume", store, "--scheduler", cluster.address)
     for drives in (False, *[True] * 5):
         pid = advance(run)
         cluster.kill(next(w for w in cluster.workers if (w.pid == pid) == drives))
         cluster.start_worker()
-        if follower.poll() is None:
-            cluster.kill(follower)
     advance(run)
     cluster.kill(cluster.scheduler)
     until(lambda: run.status == "interrupted")
-    assert 0 < run.summary["epoch"] < 120
+    assert 0 < run.summary["epoch"] < 60
     assert run.resume().map.weights.tobytes() == som().fit(data).weights_.tobytes()
 
 
 def test_a_queued_run_lives_as_long_as_its_scheduler(cluster, data, tmp_path, monkeypatch):
-    with Client(cluster.address):
-        run, other = (dsom.submit(som(), data, tmp_path / name) for name in "ab")
+    for name in "ab":
+        where = ["--store", str(tmp_path / name), "--scheduler", cluster.address]
+        assert main(["submit", str(data), *where]) == 0
+    run, other = (dsom.open_run(tmp_path / name) for name in "ab")
     assert run.history.sizes["epoch"] == 0
     with pytest.raises(dsom.DsomError, match="no sound checkpoint"):
         run.map  # noqa: B018
@@ -66,8 +74,6 @@ def test_a_cluster_that_cannot_run_the_job_is_refused(cluster, data, tmp_path):
     cluster.start_worker()
     with Client(cluster.address) as client:
         client.wait_for_workers(1)
-        import fsspec
-
         fsspec.filesystem("memory").pipe(f"{tmp_path.name}.npy", data.read_bytes())
         with pytest.raises(dsom.DsomError, match=r"worker .* cannot see memory://"):
             dsom.submit(som(), f"memory://{tmp_path.name}.npy", tmp_path / "run")

@@ -38,12 +38,11 @@ def test_jobs_from_memory_share_one_thread_and_equal_fit(one_thread, tmp_path):
 
 
 def test_cancel_frees_the_cluster_and_resume_needs_only_the_store(one_thread, tmp_path):
-    estimator = som(100, init=X[:9].reshape(3, 3, 6), feature_weights={"a": 2}, checkpoint_every=0)
-    estimator.schedule = dsom.Cooling(400)
+    estimator = som(150, init=X[:9].reshape(3, 3, 6), feature_weights={"a": 2}, checkpoint_every=0)
     run = dsom.submit(estimator, TABLE, tmp_path / "run")
     until(lambda: run.checkpoints)
     assert run.cancel().status == "cancelled"
-    assert 0 < run.summary["epoch"] < 400
+    assert 0 < run.summary["epoch"] < 150
     until(lambda: not one_thread.cluster.scheduler.tasks)
     weights = run.resume().wait(120).map.weights
     assert weights.tobytes() == fitted(estimator, TABLE).weights_.tobytes()
