@@ -133,7 +133,7 @@ def _job_file(path: str) -> Values:
 def _job(values: Values) -> Job:
     rule = values.get("rule", "som")
     values = {name: v for name, v in values.items() if rule in _ONLY_FOR.get(name, [rule])}
-    settings = _pick(values, Spec.model_fields) | {"schedule": _schedule(values)}
+    settings: Values = _pick(values, Spec.model_fields) | {"schedule": _schedule(values)}
     if "shape" in settings:
         settings["shape"] = _shape(settings["shape"])
     if settings.get("scale") == "none":
@@ -149,7 +149,7 @@ def _job(values: Values) -> Job:
     reading = _pick(values, _READING)
     if isinstance(header := reading.get("header"), str):
         reading["header"] = {"yes": True, "no": False}.get(header, header)
-    how = _pick(values, _RUN) | {"start": start}
+    how: Values = _pick(values, _RUN) | {"start": start}
     if "validation" in how:
         how["validation"] = Source(how["validation"])
     if "checkpoint_every" in how:

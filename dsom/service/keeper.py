@@ -34,6 +34,7 @@ class Keeper:
         self._scheduler, self._store, self._token = scheduler, store, token
         self._task = scheduler.tasks[token]
         self._checkpoint: str | None = None
+        self._suspicion = 0  # the task's count of dead workers, as last seen
         self._forgive()
 
     def run(self) -> None:
