@@ -20,6 +20,11 @@ def committed(run):
     return run.history.attrs.get("epochs_in_all", 0)
 
 
+def await_checkpoint(run):
+    last = run.summary["checkpoint"]
+    until(lambda: run.summary["checkpoint"] != last or run.status == "finished" or time.sleep(0.1))
+
+
 def strike(cluster, run, victim):
     """Kill one process and replace it. False if the run ended first."""
     pid = until(lambda: holder(run.store) or run.status == "finished")
@@ -52,7 +57,9 @@ def main(kills):
             with Client(cluster.address):
                 run = dsom.submit(estimator, data, f"{folder}/{runs}.zarr")
             while struck.total() < kills:
-                time.sleep(rng.uniform(0, 3))
+                if rng.random() < 0.9:  # Otherwise it is struck while it starts up again.
+                    await_checkpoint(run)
+                time.sleep(rng.uniform(0, 0.5))
                 (victim,) = rng.choices(["driver's worker", "other worker", "scheduler"], [5, 4, 1])
                 before = committed(run)
                 if not strike(cluster, run, victim):

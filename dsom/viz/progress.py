@@ -85,7 +85,7 @@ class _Cell:
     def __init__(self, stack: ExitStack) -> None:
         self._handle: Any = None
         self._due = time.monotonic() + _NOTEBOOK_EVERY
-        stack.callback(lambda: self._handle and self._show({"text/plain": ""}, raw=True))
+        stack.callback(lambda: self.say("") if self._handle else None)
 
     def say(self, line: str) -> None:
         self._show({"text/plain": line}, raw=True)
