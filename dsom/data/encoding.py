@@ -14,7 +14,7 @@ import numpy as np
 
 from dsom.data.layout import Layout
 from dsom.data.survey import Moments
-from dsom.kernels.values import read_only, shift_and_scale
+from dsom.kernels.values import read_only, shift_and_scale, slabs
 
 _PASSIVE = 1e-12  # the factor for a feature of weight 0, which is averaged but decides nothing
 
@@ -89,7 +89,9 @@ class Encoding:
             finite = bool(np.isfinite(encoded).all())
         else:
             encoded = empty(values.shape, dtype)
-            finite = shift_and_scale(read_only(values), centre, read_only(self.gain), encoded) == 0
+            gain = read_only(self.gain)
+            bad = [shift_and_scale(slab, centre, gain, encoded[run]) for run, slab in slabs(values)]
+            finite = not any(bad)
         if self.normalize:  # a row of zeros has no direction, and becomes NaN
             lengths = np.sqrt(np.einsum("ij,ij->i", encoded, encoded, dtype=float))
             with np.errstate(invalid="ignore"):

@@ -15,6 +15,7 @@ import dask
 import dask.local
 import dask.threaded
 from dask.base import get_scheduler
+from dask.optimization import cull
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, Task, TaskRef
 
@@ -86,10 +87,19 @@ class Pieces:
         """Compute and keep them. A cluster rebuilds from the graph what a dying worker loses."""
         if self.client is None:
             return Pieces.of(self.compute(), self.get)
-        # In-memory input travels in the graph on purpose: scattered data cannot be rebuilt.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
-            futures = self.client.get(self.graph, self.keys, sync=False)
-        return replace(self, graph=dict(zip(self.keys, futures, strict=True)))
+        # An epoch lasts as long as its fullest worker's share, so shares are dealt out evenly.
+        seats = [w for w, n in sorted(self.client.nthreads().items()) for _ in range(n)] or [None]
+        shares: dict[Any, list[Any]] = {}
+        for i, key in enumerate(self.keys):
+            shares.setdefault(seats[i * len(seats) // len(self)], []).append(key)
+        held = {}
+        for worker, keys in shares.items():
+            # In-memory input travels in the graph on purpose: scattered data cannot be rebuilt.
+            with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
+                graph = cull(self.graph, keys)[0]
+                futures = self.get(graph, keys, sync=False, **_preferring(worker))
+            held.update(zip(keys, futures, strict=True))
+        return replace(self, graph=held)
 
     def release(self) -> None:
         """Free what `hold` kept, even though a traceback still refers to this object."""
@@ -116,7 +126,7 @@ class Pieces:
             worker = min(self.client.nthreads(), key=_efforts.__getitem__, default=None)
             _efforts[worker] += effort
         try:
-            return self.get(task.graph, task.keys, workers=worker, allow_other_workers=True)[0]
+            return self.get(task.graph, task.keys, **_preferring(worker))[0]
         finally:
             with _placing:
                 _efforts[worker] -= effort
@@ -168,6 +178,11 @@ def _call(function: Callable[..., T], *args: Any) -> T:
 
 def _with_pieces(function: Callable[[Pieces], T], *values: Any) -> T:
     return function(Pieces.of(values))
+
+
+def _preferring(worker: str | None) -> dict[str, Any]:
+    """A wish, not a pin: a pinned task would be stranded when its worker dies."""
+    return {"workers": [worker], "allow_other_workers": True} if worker else {}
 
 
 def _name(prefix: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from dsom.data.layout import Layout
 from dsom.data.rows import Block
 from dsom.errors import DsomError, InvalidValue
-from dsom.kernels.values import add_moments, read_only, row_hashes
+from dsom.kernels.values import add_moments, read_only, row_hashes, slabs
 
 _BASE = 0x9E3779B97F4A7C15  # odd, so that no power of it vanishes modulo 2^64
 _MODULUS = 2**64
@@ -63,7 +63,8 @@ class Survey:
         some = values[:: len(values) // 16 + 1] if not len(weights) else values[weights > 0][:16]
         origin = np.fmin.reduce(some, axis=0, initial=np.inf)
         sums[0] = np.where(np.isfinite(origin), origin, 0)
-        add_moments(read_only(values), read_only(weights), sums)
+        for run, slab in slabs(values):
+            add_moments(slab, read_only(weights[run]), sums)
         origin, mass, first, second, low, high = sums
 
         infinite = None

@@ -1,8 +1,12 @@
-"""Single passes over raw values, in any float type and memory order."""
+"""Single passes over raw values, in either float type."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
 from dsom.kernels.simd import kernel
+
+_SLAB = 2**17  # values
 
 
 @kernel
@@ -55,8 +59,32 @@ def hash_rows(values: np.ndarray, out: np.ndarray) -> None:
 
 def row_hashes(values: np.ndarray) -> np.ndarray:
     out = np.empty(len(values), np.uint64)
-    hash_rows(read_only(values), out)
+    for rows, slab in slabs(values):
+        hash_rows(slab, out[rows])
     return out
+
+
+def slabs(values: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """Runs of rows in C order. A table's columns are transposed a cacheful at a time."""
+    if values.flags.c_contiguous or not values.flags.f_contiguous:
+        yield slice(None), read_only(np.ascontiguousarray(values))
+        return
+    slab = np.empty((max(_SLAB // values.shape[1], 16), values.shape[1]), values.dtype)
+    for start in range(0, len(values), len(slab)):
+        rows = slab[: len(values) - start]
+        _transpose(read_only(values.T), start, rows)
+        yield slice(start, start + len(rows)), read_only(rows)
+
+
+@kernel
+def _transpose(columns: np.ndarray, start: int, rows: np.ndarray) -> None:
+    """In strips of rows that stay in the first-level cache, which NumPy's copy does not do."""
+    for first in range(0, len(rows), 64):
+        part = rows[first : first + 64]
+        for k in range(len(columns)):
+            column = columns[k, start + first :]
+            for i in range(len(part)):
+                part[i, k] = column[i]
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
