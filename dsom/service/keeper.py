@@ -41,7 +41,9 @@ class Keeper:
         with suppress(Superseded, Cancelled):
             while self._pending:
                 self._try(self._count_deaths)
-                if not self._driven:
+                if self._driven:
+                    self._scheduler.loop.add_callback(self._drop_spent_groups)
+                else:
                     self._try(self._hold_lease)
                 time.sleep(_POLL)
             if self._task.state == "erred":
@@ -71,6 +73,14 @@ class Keeper:
                         writer.hand_over()
                         return
                     time.sleep(_POLL)
+
+    def _drop_spent_groups(self) -> None:
+        """Dask's diagnostics keep each epoch's task groups for as long as the driver runs."""
+        scheduler, own = self._scheduler, self._task.group
+        spans = getattr(scheduler.extensions.get("spans"), "spans", {})
+        for record in (spans.get(own.span_id), *scheduler.computations):
+            if record and own in record.groups:
+                record.groups -= {g for g in record.groups if g.name not in scheduler.task_groups}
 
     def _count_deaths(self) -> None:
         if self._task.suspicious != self._suspicion:

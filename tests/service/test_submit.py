@@ -103,3 +103,13 @@ def test_s3_holds_data_and_run_but_no_credentials(bucket, cluster):  # noqa: F81
     for secret in (ACCESS_KEY, SECRET_KEY):
         assert secret not in cluster.log
         assert secret.encode() not in written
+
+
+def test_the_scheduler_keeps_no_group_of_a_past_epoch(one_thread, data, tmp_path, monkeypatch):
+    monkeypatch.setattr("dsom.training.loop._SMALL_EPOCH", 0)
+    run = dsom.submit(som(10_000, checkpoint_every=0.2), data, tmp_path / "run")
+    until(lambda: run.summary["epoch"] >= 40)
+    scheduler = one_thread.cluster.scheduler
+    records = [*scheduler.extensions["spans"].spans.values(), *scheduler.computations]
+    until(lambda: max(len(record.groups) for record in records) < 40, timeout=20)
+    assert run.cancel().status == "cancelled"
