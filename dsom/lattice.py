@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from dsom.errors import InvalidValue
 
 _SLACK = 1e-9  # sqrt(3)/2 is rounded, so hex neighbours are not exactly 1 apart
-_BAND = 512  # the most rows of a Toeplitz matrix that exist at once
+_BAND = 512  # the side of the largest Toeplitz matrix that is ever made
 
 
 @dataclass(frozen=True)
@@ -151,9 +151,21 @@ def _gaussian(squared: np.ndarray, sigma: float) -> np.ndarray:
 def _convolve(taps: np.ndarray, values: np.ndarray) -> np.ndarray:
     """``out[..., i, :] = sum_j taps[i - j + n - 1] values[..., j, :]``, with 2n - 1 taps."""
     n = values.shape[-2]
-    toeplitz = sliding_window_view(taps, n)[:, ::-1]
-    out = np.empty_like(values)
-    for start in range(0, n, _BAND):
-        band = slice(start, start + _BAND)
-        np.matmul(np.ascontiguousarray(toeplitz[band]), values, out=out[..., band, :])
-    return out
+    if n <= _BAND:
+        return _toeplitz(taps) @ values
+    # Cut into squares, the matrix is the same all along each diagonal: one product serves them.
+    count, spare = -(-n // _BAND), -n % _BAND
+    lines, taps = np.moveaxis(values, -2, 0), np.pad(taps, spare)
+    bands = np.pad(lines.reshape(n, -1), ((0, spare), (0, 0))).reshape(count, _BAND, -1)
+    bands = np.ascontiguousarray(bands.mT)
+    out = np.zeros_like(bands)
+    for shift in range(1 - count, count):
+        if (own := taps[(shift + count - 1) * _BAND :][: 2 * _BAND - 1]).any():
+            source = bands[max(-shift, 0) : count - max(shift, 0)]
+            pulled = source.reshape(-1, _BAND) @ _toeplitz(own).T
+            out[max(shift, 0) :][: len(source)] += pulled.reshape(source.shape)
+    return np.moveaxis(out.mT.reshape(count * _BAND, -1)[:n].reshape(lines.shape), 0, -2)
+
+
+def _toeplitz(taps: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(sliding_window_view(taps, (len(taps) + 1) // 2)[:, ::-1])

@@ -32,3 +32,12 @@ def test_inner_hex_units_have_six_neighbours_on_odd_and_even_rows(toroidal):
     unit = np.arange(lattice.size)
     neighbours = np.isclose(lattice.distance(unit[:, None], unit), 1).sum(1).reshape(lattice.shape)
     assert ((neighbours if toroidal else neighbours[1:-1, 1:-1]) == 6).all()
+
+
+@pytest.mark.parametrize("sigma", [0.5, 40, 900])
+@pytest.mark.parametrize("lattice", [Lattice(2, 1030, "hex", True), Lattice(1100, 2)], ids=repr)
+def test_either_long_side_is_smoothed_as_by_the_whole_table(lattice, sigma):
+    units = np.arange(lattice.size)
+    values = np.random.default_rng(0).random((lattice.size, 3))
+    table = lattice.pull(units[:, None], units, sigma, "gaussian")
+    np.testing.assert_allclose(lattice.smooth(values, sigma, "gaussian"), table @ values)
