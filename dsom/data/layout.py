@@ -82,6 +82,21 @@ class Layout:
                 return f"{each.name} at {', '.join(at)}" if at else each.name
         return f"column {self.names[i]!r}" if self.names else f"column {i}"
 
+    def difference(self, other: Layout) -> str | None:
+        """Why a map with this layout would misread `other`'s input, though it has its values."""
+        for option in ("missing", "label"):
+            if (own := self.options.get(option)) != (new := other.options.get(option)):
+                return f"{option} was {own}, not {new}"
+        if [(f.dims, f.shape) for f in self.fields] != [(f.dims, f.shape) for f in other.fields]:
+            return "its fields had other dimensions"
+        ours, theirs = ({} if each.grid is None else each.grid.coords for each in (self, other))
+        for name in sorted({*ours, *theirs}, key=str):
+            if not (
+                name in ours and name in theirs and _same(ours[name].values, theirs[name].values)
+            ):
+                return f"its grid had another {name}"
+        return None
+
     def feature_vector(self, weights: Any) -> np.ndarray:
         """`feature_weights` as one number per feature. What a mapping omits has weight 1."""
         if hasattr(weights, "to_dict") and hasattr(weights, "iloc") and self.labels:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
+from dsom.data.layout import Layout
 from dsom.data.pieces import client_of, current_scheduler
 from dsom.errors import Cancelled, InvalidValue
 from dsom.kernels.blas import one_blas_thread
@@ -143,11 +144,11 @@ def _check_data(store: RunStore, setup: Setup) -> None:
         "values": f"some of its values{' or sample weights' if weighted else ''} differ",
         "validation": f"it had {'other' if stored['validation'] else 'no'} validation data",
     }
-    for name, difference in differences.items():
-        if stored[name] != given[name]:
-            raise InvalidValue(
-                f"{store.location} holds a run on other data ({difference}); {_REMEDY}"
-            )
+    difference = next((text for k, text in differences.items() if stored[k] != given[k]), None)
+    if not difference and (saved := store.read()):
+        difference = Layout.from_dataset(saved["map"])[0].difference(setup.layout)
+    if difference:
+        raise InvalidValue(f"{store.location} holds a run on other data ({difference}); {_REMEDY}")
 
 
 def _check_same_run(store: RunStore, setup: Setup) -> None:

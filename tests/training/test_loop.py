@@ -174,3 +174,19 @@ def test_a_store_refuses_another_job_says_what_differs_and_loses_nothing(tmp_pat
         with pytest.raises(DsomError, match=cause):
             train(job)
     assert_same_bytes(train(som.job(ROWS)), train(job_of(som, store=None)))
+
+
+def test_a_store_refuses_the_same_values_on_another_grid_or_read_in_another_way(tmp_path):
+    coords = {"lat": [0.1, 30.1], "name": ("lon", ["east", "west"])}
+    field = xr.DataArray(ROWS.reshape(300, 2, 2), coords, ("time", "lat", "lon"))
+    som = SOM((2, 2), schedule=Cooling(2), store=tmp_path / "run")
+    weights = som.fit(field).weights_
+    others = {
+        "another lat": field.assign_coords(lat=[0.1, 60.1]),
+        "other dimensions": field.rename(lon="depth"),
+        r"missing was None, not \[99": dsom.Source(field, missing=99),
+    }
+    for cause, other in others.items():
+        with pytest.raises(DsomError, match=cause):
+            som.fit(other)
+    assert_allclose(som.fit(field.assign_coords(lat=field.lat.astype("f4"))).weights_, weights)
