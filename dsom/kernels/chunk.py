@@ -103,10 +103,19 @@ class Chunk:
             new_pulls(BLOCK, n_moving),
             aligned((LANES,)),
         )
+        # Pulls are float32, which sample weights of any size must neither overflow nor vanish in.
+        heaviest = max((tiles.weights.max(initial=0) for tiles in self.parts), default=0)
+        scale = 2.0 ** np.frexp(heaviest)[1]
         for tiles in self.parts:
             searches = _nearest(tiles, units, 1), _within(units, radii)
-            kmer.add_kmer_sums(tiles, *searches, single, weights, scratch, winners, activity, signs)
-        return KmerSums(winners, activity, SignSums(*(units_in_rows(s, n_moving) for s in signs)))
+            lighter = tiles._replace(weights=tiles.weights / scale) if heaviest else tiles
+            kmer.add_kmer_sums(
+                lighter, *searches, single, weights, scratch, winners, activity, signs
+            )
+        signs = SignSums(*(units_in_rows(s, n_moving) for s in signs))
+        for sums in (*winners, *activity, *signs) if heaviest else ():
+            sums *= scale
+        return KmerSums(winners, activity, signs)
 
 
 def _no_winners(n_units: int, n_values: int, n_counts: int) -> WinnerSums:

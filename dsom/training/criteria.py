@@ -11,6 +11,7 @@ from dsom.rules.base import State
 from dsom.training.course import Row
 
 _SMOOTHING = 0.25  # in ln s
+_LONGEST_FALL = math.log(1e4)  # a longer one is an outlier's, and would make the tolerance lax
 
 
 class Stop(NamedTuple):
@@ -46,7 +47,8 @@ class Criterion:
     def stop(self, history: Sequence[Row]) -> Stop:
         curve = self._curve(history)
         lowest = float(curve.min())
-        tolerance = math.log1p(self.of_lowest) + self.of_fall * (float(curve[0]) - lowest)
+        fall = min(float(curve[0]) - lowest, _LONGEST_FALL)
+        tolerance = math.log1p(self.of_lowest) + self.of_fall * fall
         index = int(np.argmax(curve <= lowest + tolerance))
         flat = math.exp(curve.max()) <= self.noise or (self.of_lowest > 0 and index == 0)
         index = len(curve) - 1 if flat else index
@@ -62,7 +64,7 @@ class Criterion:
         """Point t is the map after epoch t, which the pass of epoch t + 1 measured."""
         values = np.array([row[self.figure] for row in history[1:]])
         highest = np.nanmax(values, initial=1e-300)
-        logs = np.log(np.maximum(np.nan_to_num(values, nan=highest), highest / 1e4))
+        logs = np.log(np.maximum(np.nan_to_num(values, nan=highest), highest / 1e13))
         rate = math.log(history[0]["sigma"] / history[1]["sigma"])
         half = min(int(_SMOOTHING / 2 / rate), len(values) // 2)
         window = np.ones(2 * half + 1) / (2 * half + 1)

@@ -3,12 +3,15 @@
 import numpy as np
 
 from dsom.data.encoding import Encoding
+from dsom.data.layout import Layout
 from dsom.data.rows import Block
 from dsom.data.survey import Survey
 from dsom.errors import InvalidValue
 from dsom.kernels.frame import frame_for_training, principal_axes
 from dsom.lattice import Lattice
 from dsom.rules.base import Facts
+
+_FINEST = 1e-12  # spread of most rows, as a share of the data's extent
 
 
 class Pilot:
@@ -26,11 +29,26 @@ class Pilot:
             offsets *= np.sqrt(block.weights / block.weights.mean())[:, None]
         self._spreads, self._axes = principal_axes(offsets)
 
+    def check_resolution(self, layout: Layout) -> None:
+        """Refuse a value so far out that, beside it, all other rows are one point."""
+        moments, encoding = self._survey.moments, self._encoding
+        if encoding.normalize or not 0 < np.median(np.abs(self._rows).max(axis=1)) < _FINEST:
+            return
+        ends = np.stack([moments.low, moments.high])
+        end, k = divmod(int(np.abs(encoding.encode(ends)[0]).argmax()), len(encoding.kept))
+        feature = int(encoding.kept[k])
+        raise InvalidValue(
+            f"{layout.describe(feature)} has the value {float(ends[end, feature])}, so far from "
+            "most rows that the map could not tell those apart; if it stands for a missing value, "
+            "declare it with Source(missing=...) or --missing, else remove it or take logarithms"
+        )
+
     def facts(self, n_units: int) -> Facts:
         survey, encoding = self._survey, self._encoding
         frame = frame_for_training(self._axes, self._rows.astype(np.float32), n_units)
         variance = survey.moments.variance[encoding.kept] @ encoding.gain**2
-        return Facts(frame, len(survey.gaps) > 0, float(variance), survey.lightest, self._rows)
+        some = self._rows[:256].copy()  # no more, since a rule travels with every task
+        return Facts(frame, len(survey.gaps) > 0, float(variance), survey.lightest, some)
 
     def plane_start(self, lattice: Lattice) -> np.ndarray:
         """The lattice, centred, over one standard deviation each way; its longer side on axis 1."""

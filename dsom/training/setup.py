@@ -19,6 +19,7 @@ _PILOT, _STARTS, _HELD_OUT, _SAMPLE = range(4)  # random streams
 _PILOT_ROWS = 2048
 _HELD_OUT_ROWS = 4096
 _FEWEST_HELD_OUT = 20
+_MOST_COPIES = 4  # of a row that size the default map: more would only add units that win nothing
 _VALUES = 2**23  # the most that the driver takes for one purpose
 
 
@@ -32,7 +33,8 @@ class Setup:
         self.opened, self.job, self.spec, self.inputs = opened, opened.job, opened.job.spec, inputs
         spec, data, seed = self.spec, inputs.training, self.spec.random_state
         self.survey, self.layout = data.survey, inputs.layout
-        self.lattice = spec.lattice_for(round(self.survey.weight / self.row_weight))
+        copies = round(self.survey.weight / self.row_weight)
+        self.lattice = spec.lattice_for(min(copies, _MOST_COPIES * self.survey.n_usable))
         self._check_support()
 
         few = max(_VALUES // self.layout.n_features, 32)
@@ -48,6 +50,7 @@ class Setup:
             self.survey.moments, block.values, self.layout, spec.scale, feature_weights, cosine
         )
         pilot = Pilot(block, self.survey, self.encoding)
+        pilot.check_resolution(self.layout)
         facts = pilot.facts(self.lattice.size)
         self.rule: Rule = RULES[spec.rule, spec.algorithm](spec, self.lattice, facts)
         self._some_rows = self._present(block.values[:512])

@@ -193,3 +193,30 @@ def test_cosine_ignores_a_rows_length_and_leaves_out_rows_of_zeros():
     som = SOM((4, 4), schedule=SHORT, metric="cosine").fit(stretched)
     winners = (rows @ references.on_sphere(plain.weights_.reshape(16, 8)).T).argmax(axis=1)
     assert som.predict(stretched).tolist() == [*winners, -1]
+
+
+@pytest.mark.parametrize("factor", [2.0**-170, 2.0**140])
+def test_kmer_takes_sample_weights_beyond_the_range_of_float32(factor):
+    rows, kmer = normal(400, 3), KMER((4, 4), schedule=SHORT)
+    plain = kmer.fit(rows).weights_
+    assert_allclose(kmer.fit(rows, sample_weight=np.full(400, factor)).weights_, plain, atol=1e-5)
+
+
+def test_large_counts_as_weights_do_not_give_a_default_map_of_mostly_idle_units():
+    som = SOM(schedule=SHORT).fit(normal(100, 3), sample_weight=np.arange(100) * 1000 + 1)
+    assert som.map_.shape == (10, 10)
+
+
+@pytest.mark.parametrize("rule", [SOM, KMER])
+def test_an_undeclared_fill_value_that_would_swamp_the_map_is_refused(rule):
+    rows = normal(500, 3)
+    rows[77, 1] = -1e20
+    with pytest.raises(DsomError, match=r"column 1 has the value -1e\+20.*missing"):
+        rule((4, 4)).fit(rows)
+
+
+def test_monitoring_cools_on_until_one_huge_outlier_no_longer_drags_the_map():
+    rows = normal(2000, 3)
+    rows[77, 0] = 1e11
+    som = SOM((8, 8)).fit(rows)
+    assert np.median(som.transform(rows).min(axis=1)) < 1
