@@ -62,12 +62,16 @@ class Pieces:
         return replace(self, keys=[self.keys[i] for i in indices])
 
     def map(self, name: str, function: Callable[..., Any], *each: Sequence[Any]) -> "Pieces":
-        """``function(piece, *its items of each)``. The function enters the graph once."""
+        """``function(piece, *its items of each)``. The function enters the graph once.
+
+        A piece's steps are one task, so that streaming holds one block for each thread.
+        """
         shared, name = _name(f"{name}-with"), _name(name)
-        tasks = [
-            Task((name, i), _call, TaskRef(shared), TaskRef(key), *(DataNode(None, x) for x in own))
-            for i, (key, *own) in enumerate(zip(self.keys, *each, strict=True))
-        ]
+        tasks = []
+        for i, (key, *own) in enumerate(zip(self.keys, *each, strict=True)):
+            piece = self.graph[key] if isinstance(self.graph[key], Task) else TaskRef(key)
+            items = (DataNode(None, item) for item in own)
+            tasks.append(Task((name, i), _call, TaskRef(shared), piece, *items))
         return self._extended(tasks, {shared: DataNode(shared, function)})
 
     def join(self, name: str, function: Callable[..., Any], size: int) -> "Pieces":
@@ -80,8 +84,15 @@ class Pieces:
             ]
         )
 
-    def compute(self) -> list[Any]:
-        return list(self.get(self.graph, self.keys))
+    def compute(self, worker: str | None = None) -> list[Any]:
+        if self.client is None:
+            return list(self.get(self.graph, self.keys))
+        futures = self._submit(self.keys, worker)
+        try:
+            return self.client.gather(futures)
+        finally:  # now, though a traceback may still refer to them
+            for future in futures:
+                future.release()
 
     def hold(self) -> "Pieces":
         """Compute and keep them. A cluster rebuilds from the graph what a dying worker loses."""
@@ -92,13 +103,9 @@ class Pieces:
         shares: dict[Any, list[Any]] = {}
         for i, key in enumerate(self.keys):
             shares.setdefault(seats[i * len(seats) // len(self)], []).append(key)
-        held = {}
+        held: dict[Any, Any] = {}
         for worker, keys in shares.items():
-            # In-memory input travels in the graph on purpose: scattered data cannot be rebuilt.
-            with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
-                graph = cull(self.graph, keys)[0]
-                futures = self.get(graph, keys, sync=False, **_preferring(worker))
-            held.update(zip(keys, futures, strict=True))
+            held.update(zip(keys, self._submit(keys, worker), strict=True))
         return replace(self, graph=held)
 
     def release(self) -> None:
@@ -126,10 +133,18 @@ class Pieces:
             worker = min(self.client.nthreads(), key=_efforts.__getitem__, default=None)
             _efforts[worker] += effort
         try:
-            return self.get(task.graph, task.keys, **_preferring(worker))[0]
+            return task.compute(worker)[0]
         finally:
             with _placing:
                 _efforts[worker] -= effort
+
+    def _submit(self, keys: list[Any], worker: str | None) -> list[Any]:
+        # A wish, not a pin: a pinned task would be stranded when its worker dies.
+        where = {"workers": [worker], "allow_other_workers": True} if worker else {}
+        # Maps and in-memory input travel in the graph on purpose: scattered data cannot be rebuilt.
+        large_graphs = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
+        with _placing, dask.config.set(large_graphs):
+            return self.get(cull(self.graph, keys)[0], keys, sync=False, **where)
 
     @property
     def _first(self) -> Any:
@@ -178,11 +193,6 @@ def _call(function: Callable[..., T], *args: Any) -> T:
 
 def _with_pieces(function: Callable[[Pieces], T], *values: Any) -> T:
     return function(Pieces.of(values))
-
-
-def _preferring(worker: str | None) -> dict[str, Any]:
-    """A wish, not a pin: a pinned task would be stranded when its worker dies."""
-    return {"workers": [worker], "allow_other_workers": True} if worker else {}
 
 
 def _name(prefix: str) -> str:

@@ -16,10 +16,9 @@ _SMALLEST = 1e-12  # radius, in working units
 
 def first_radii(weights: np.ndarray, pilot: np.ndarray, quantile: float) -> np.ndarray:
     """A guess from a few rows, for `fit_radii` to correct."""
-    rows = pilot[:256]
-    kth = int(quantile * len(rows))
+    kth = int(quantile * len(pilot))
     parts = np.array_split(weights, len(weights) // 4096 + 1)
-    guess = np.concatenate([np.partition(cdist(w, rows), kth)[:, kth] for w in parts])
+    guess = np.concatenate([np.partition(cdist(w, pilot), kth)[:, kth] for w in parts])
     # Off a row's own distance, or a bin would end there, and rounding decide who is active.
     return np.maximum(guess * 1.01, _SMALLEST)
 

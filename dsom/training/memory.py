@@ -8,7 +8,8 @@ from dsom.errors import InvalidValue
 from dsom.spec import MAX_FEATURES, Spec
 
 _SURELY_FITS = 2**30  # on this machine, so that a small job need not ask
-_KEPT_SHARE = 0.4  # of memory; workers start to spill at 0.6, and tasks need room too
+_RESERVED = 700e6  # on each worker, for its libraries and a block in the making
+_KEPT_SHARE = 0.45  # of the rest; workers start to spill at 0.6
 _MAP_COPIES = {"som": 8, "kmeans": 8, "kmer": 20}  # of the weights, alive at once in an epoch
 
 
@@ -17,7 +18,9 @@ class Memory(NamedTuple):
 
     def holds(self, nbytes: float) -> bool:
         """Whether the workers can keep this much between them."""
-        return self._is_small(nbytes) or nbytes <= _KEPT_SHARE * sum(self._limits())
+        return self._is_small(nbytes) or nbytes <= _KEPT_SHARE * sum(
+            max(limit - _RESERVED, 0) for limit in self._limits()
+        )
 
     def one_worker_has(self, nbytes: float) -> bool:
         return self._is_small(nbytes) or nbytes <= min(self._limits())

@@ -69,7 +69,7 @@ def block_edges(n_rows: int, n_features: int) -> list[int]:
     nbytes = 4 * n_rows * n_features
     count = 1
     if nbytes >= 4 * MB and n_rows > 1:
-        size = min(64 * MB, math.isqrt(nbytes * 2 * MB))
+        size = min(32 * MB, math.isqrt(nbytes * 2 * MB))
         count = 2 * min(max(1, round(nbytes / size / 2)), n_rows // 2)
     return [n_rows * i // count for i in range(count + 1)]
 
