@@ -1,6 +1,7 @@
 """The scikit-learn estimators. Each turns its parameters into a job and hands it down."""
 
 import os
+from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -30,6 +31,13 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         """What `fit` would run."""
         settings = self._settings()
         how = {name: settings.pop(name) for name in _HOW_TO_RUN}
+        if not isinstance(how["store"], str | os.PathLike | None):
+            raise InvalidValue(f"store={how['store']!r}: give a path or an s3:// URL")
+        if isinstance(validation, int | float):
+            raise InvalidValue(
+                f"validation={validation}: give data like X, or leave it out and monitoring "
+                "holds rows out by itself"
+            )
         how["store"] = None if how["store"] is None else os.fspath(how["store"])
         start = None
         if not isinstance(settings["init"], str):
@@ -82,6 +90,8 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
     def _adopt(self, result: Result) -> None:
         self.map_ = trained = result.map
+        # scikit-learn asks that what `fit` refuses, `predict` refuses too.
+        self._reader = trained if self.algorithm == "batch" else replace(trained, strict=True)
         self.history_, self.monitoring_ = result.history, result.monitoring
         self.weights_, self.sigma_ = trained.weights, trained.sigma
         self.n_features_in_, self._n_features_out = trained.layout.n_features, trained.lattice.size
@@ -92,7 +102,7 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def _fitted_map(self) -> Map:
         if not hasattr(self, "map_"):
             raise NotFitted(f"this {type(self).__name__} is not fitted yet; call fit first")
-        return self.map_
+        return self._reader
 
     def _times_cloned(self) -> int:
         store, times = self._inherited

@@ -45,6 +45,8 @@ def sweep(
     -------
     A row for each combination, best first, with the fitted maps in the column "map".
     """
+    if not isinstance(estimator, SOM | KMER | KMeans):
+        raise InvalidValue(f"sweep takes an estimator first, such as SOM(), not {estimator!r}")
     try:
         combinations = list(ParameterGrid(grid))
     except (TypeError, ValueError) as error:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from dsom.errors import InvalidValue
 from dsom.lattice import Lattice
@@ -25,6 +25,11 @@ SUPPORT: dict[tuple[str, str], set[str]] = {
 RULE_NAMES = {"som": "SOM", "kmer": "kMER", "kmeans": "k-means"}
 
 Count = Annotated[int, Field(ge=1)]
+_FORMS = {  # of the settings whose types alone would explain them badly
+    "shape": "rows and columns, both whole numbers from 1, such as (20, 30)",
+    "init": "'pca', 'sample' or an array of weights",
+    "scale": "'auto', 'standard', 'range' or None",
+}
 
 
 class Spec(Settings):
@@ -98,6 +103,15 @@ class Spec(Settings):
                 f"schedule={value!r}: give 'auto', 'udl', 'ov', a Monitor or Cooling(epochs)"
             )
         return Monitor(value)
+
+    @field_validator("shape", "init", "scale", mode="wrap")
+    @classmethod
+    def _name_the_forms(cls, value: Any, validate: Any, info: ValidationInfo) -> Any:
+        try:
+            return validate(value)
+        except ValidationError:
+            name = str(info.field_name)
+            raise ValueError(f"{name}={value!r}: give {_FORMS[name]}") from None
 
     @field_validator("sample_dims", mode="before")
     @classmethod

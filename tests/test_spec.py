@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from dsom import KMER, SOM, Cooling, DsomError, KMeans, Monitor
+from dsom import KMER, SOM, Cooling, DsomError, KMeans, Monitor, sweep
 from dsom.spec import RULE_NAMES, SUPPORT, Spec
 
 ROWS = np.random.default_rng(0).random((40, 3))
@@ -45,7 +45,11 @@ def test_the_default_map_is_near_square_with_about_5_root_n_units(n_rows):
     ("make", "cause"),
     [
         (lambda: SOM((0, 3)), "shape"),
-        (lambda: SOM(5), "shape"),
+        (lambda: SOM(5), r"shape=5: give rows and columns.*\(20, 30\)"),
+        (lambda: SOM(scale=False), "or None"),
+        (lambda: SOM(store=True), "give a path"),
+        (lambda: SOM().fit(ROWS, validation=0.2), "give data like X"),
+        (lambda: sweep(SOM, {}, ROWS), r"such as SOM\(\)"),
         (lambda: SOM((2000, 2000)), "limit of 1,000,000 units"),
         (lambda: SOM((3, 4), lattice="hex", toroidal=True), "even number of rows"),
         (lambda: SOM(lattice="square"), "'rect' or 'hex'"),
@@ -55,7 +59,7 @@ def test_the_default_map_is_near_square_with_about_5_root_n_units(n_rows):
         (lambda: SOM(schedule=Cooling(5, end=0)), "cannot start or end at 0"),
         (lambda: SOM(schedule=Cooling(5, start=np.nan)), "start"),
         (lambda: SOM(schedule=Monitor(widht=2)), "widht"),
-        (lambda: SOM(init="random"), "init"),
+        (lambda: SOM(init="random"), "'pca', 'sample' or an array"),
         (lambda: SOM(init="given"), "init must be"),
         (lambda: SOM(init=np.zeros((4, 3))), r"not \(rows, cols, features\)"),
         (lambda: SOM(init=np.zeros((2, 2, 4))), r"need \(2, 2, 3\)"),

@@ -17,7 +17,7 @@ import xarray as xr
 
 from dsom.data.layout import plain_attrs
 from dsom.data.readers.fields import NETCDF_LOCK
-from dsom.data.readers.paths import format_of
+from dsom.data.readers.paths import file_system, format_of
 from dsom.data.rows import Rows, Samples
 from dsom.data.source import absolute, without_credentials
 from dsom.errors import DsomError, InvalidValue, require
@@ -65,7 +65,7 @@ def check_output(output: Any, *, rows: Rows, overwrite: bool) -> str:
             raise InvalidValue(
                 f"{name} would change the input, {without_credentials(path)}; write elsewhere"
             )
-    fs, path = fsspec.url_to_fs(target)
+    fs, path = file_system(target)
     if fs.isdir(path) and not (kind == "Zarr" and _is_output(target)):
         raise InvalidValue(f"{name} is a folder, and not an earlier output; choose another name")
     if fs.exists(path) and not overwrite:

@@ -23,7 +23,10 @@ ID_NAME = re.compile(
     r"|sample|customer|patient|event|record|subject)id)|.*[a-z](Id|ID)"
 )
 # Digits with separators, and at most a sign, a currency, brackets or a short unit around them.
-NUMBER_LIKE = r"[^\w]{0,3}\d[\d.,;'\u2019\s]*([eEdD][-+]?\d+)?(\s?[^\d\s]{1,3})?"
+NUMBER_LIKE = (
+    r"(?!\d\d?\.\d\d?\.\d{2,4})"  # 31.12.2024 is a date: thousands come in threes
+    r"[^\w]{0,3}\d[\d.,;'\u2019\s]*([eEdD][-+]?\d+)?(\s?[^\d\s]{1,3})?"
+)
 
 
 @dataclass(frozen=True, eq=False)

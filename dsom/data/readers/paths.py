@@ -13,7 +13,7 @@ from dsom.data.readers.blocks import reading
 from dsom.data.readers.request import Request
 from dsom.data.rows import Rows
 from dsom.data.source import without_credentials
-from dsom.errors import InvalidValue
+from dsom.errors import DsomError, InvalidValue, require
 
 FORMATS = {
     "npy": r"\.npy",
@@ -28,6 +28,16 @@ def format_of(location: str) -> str | None:
     """The format that a name's suffix stands for."""
     name = without_credentials(location).rstrip("/").lower()
     return next((kind for kind, suffix in FORMATS.items() if re.search(suffix + "$", name)), None)
+
+
+def file_system(location: str) -> tuple[Any, str]:
+    """The file system and path behind a location, or how to install what it needs."""
+    if location.startswith("s3://"):
+        require("s3fs", "s3")
+    try:
+        return fsspec.url_to_fs(location)
+    except ImportError as error:  # fsspec names the package
+        raise DsomError(str(error)) from error
 
 
 def open_paths(locations: list[str], request: Request) -> Rows:
@@ -98,7 +108,7 @@ def _bare_array(url: str, request: Request) -> str | None:
 
 def _find(location: str) -> list[tuple[str, str]]:
     """The files and Zarr stores at a location, with their formats."""
-    fs, path = fsspec.url_to_fs(location)
+    fs, path = file_system(location)
     fs.invalidate_cache()
 
     def url(name: str) -> str:

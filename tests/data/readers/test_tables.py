@@ -1,3 +1,4 @@
+import sys
 from decimal import Decimal
 
 import dask
@@ -71,6 +72,19 @@ def test_sorted_classes_and_words_that_end_in_id_are_features(table):
 def test_a_numeric_column_is_never_dropped_as_text(cells, held):
     with pytest.raises(InvalidValue, match="'b' looks numeric"):
         open_rows(held(pd.DataFrame({"a": [0.5, 1.5], "b": cells})))
+
+
+def test_dates_with_points_are_not_taken_for_numbers():
+    frame = pd.DataFrame({"a": [0.5, 1.5], "day": ["31.12.2024", "1.1.25"]})
+    assert open_rows(frame).layout.names == ("a",)
+    with pytest.raises(InvalidValue, match="looks numeric"):
+        open_rows(frame.assign(day=["31.120.240", "1.100.250"]))
+
+
+def test_s3_input_without_its_extra_names_the_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "s3fs", None)
+    with pytest.raises(DsomError, match=r"pip install .*\[s3\]"):
+        open_rows("s3://bucket/cells.csv")
 
 
 def test_nullable_and_object_numbers_are_read(read):
