@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dsom.card import card, thumbnail
+from dsom.data.apply import apply
 from dsom.data.encoding import Encoding, middle
 from dsom.data.layout import Layout
-from dsom.data.pieces import Pieces, client_of, current_scheduler
+from dsom.data.pieces import client_of, current_scheduler
 from dsom.data.readers import open_rows
 from dsom.data.rows import Block
 from dsom.data.survey import infinity_error
@@ -43,6 +44,7 @@ class Map:
     radii: np.ndarray | None = None  # (rows, cols): kMER's, in scaled units
     density: Density | None = None
     figures: Mapping[str, float] = field(default_factory=dict)  # on the training data
+    strict: bool = False  # it refuses missing values, though it could skip them
 
     def __post_init__(self) -> None:
         for array in (self.weights, self.hits, self.radii):
@@ -148,29 +150,31 @@ class Map:
         self, X: Any, function: Callable[[Block], Any], dtype: type, name: str, width: Any = None
     ) -> Any:
         rows = open_rows(X, layout=self.layout)
-        if rows.lazy:
-            from dask import delayed
-
-            shared = delayed(function, pure=False, traverse=False)
-            return rows.wrap([shared(block) for block in rows.blocks], dtype, name, width)
-        return rows.wrap(Pieces.of_rows(rows).map(name, function).compute(), dtype, name)
+        return rows.wrap(apply(rows, name, function), dtype, name, width)
 
     def _encode(self, block: Block, encoding: Encoding, dtype: type) -> tuple[np.ndarray, bool]:
         rows, complete = encoding.encode(block.values, dtype)
         if not complete and (infinite := np.isinf(block.values)).any():
             row, feature = divmod(int(infinite.argmax()), infinite.shape[1])
-            raise infinity_error(self.layout, feature, f"row {row:,} of a block of {len(rows):,}")
+            place = None if block.start is None else block.start + row
+            raise infinity_error(self.layout, place, feature)
         if not complete and np.isinf(rows).any():
             raise InvalidValue("the data is over 1e38 times the map's size; check its units")
-        if not complete and (self.rule == "kmer" or encoding.normalize):
+        if not complete and self._needs_complete_rows:
             absent = np.isnan(block.values[:, encoding.kept])
             if (gaps := absent[~absent.all(axis=1)].any(axis=0)).any():
                 raise InvalidValue(
                     f"{self.layout.describe(int(encoding.kept[gaps.argmax()]))} has missing values "
-                    f"(NaN), which {'the cosine metric' if encoding.normalize else 'kMER'} does "
-                    "not support; drop or fill those rows"
+                    f"(NaN), which {self._needs_complete_rows} does not support; "
+                    "drop or fill those rows"
                 )
         return rows, complete
+
+    @property
+    def _needs_complete_rows(self) -> str | None:
+        if self.encoding.normalize:
+            return "the cosine metric"
+        return "kMER" if self.rule == "kmer" else "a sequential rule" if self.strict else None
 
     def _far_centre(self, block: Block) -> np.ndarray | None:
         """The centre of a block that is too small and far off for float32 about the map's own."""

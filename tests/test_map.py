@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dsom
 from dsom import KMER, SOM, Cooling, DsomError, Map
+from dsom.data.readers import open_rows
 from tests import references
 
 RNG = np.random.default_rng(0)
@@ -100,3 +101,16 @@ def test_a_map_cannot_be_changed():
 def test_misuse_is_refused_with_its_cause(use, cause):
     with pytest.raises(DsomError, match=cause):
         use()
+
+
+@pytest.mark.parametrize("form", ["array", "lazy", "csv"])
+def test_an_infinity_in_later_input_is_named_by_its_row_in_the_whole(tmp_path, monkeypatch, form):
+    monkeypatch.setattr("dsom.data.readers.blocks.MB", 256)
+    rows = ROWS.copy()
+    rows[190, 1] = np.inf
+    pd.DataFrame(rows, columns=["a", "b", "c"]).to_csv(tmp_path / "x.csv", index=False)
+    X = {"array": rows, "lazy": da.from_array(rows), "csv": tmp_path / "x.csv"}[form]
+    assert len(open_rows(X).blocks) > 1
+    for use in (Map.predict, dsom.measures.quantization_error):
+        with pytest.raises(DsomError, match=r"(1|'b') has infinity in row 190 "):
+            np.asarray(use(Map.from_weights(WEIGHTS), X))

@@ -9,8 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from dsom.analysis.subject import as_map
+from dsom.data.apply import apply
 from dsom.data.layout import Layout
-from dsom.data.pieces import Pieces
 from dsom.data.readers import open_rows
 from dsom.data.rows import Block, Samples
 from dsom.data.source import Source, as_source
@@ -36,14 +36,7 @@ def impute(map: Any, X: Any) -> Any:
         meta = fill_table(data._meta_nonempty).iloc[:0]
         return data.map_partitions(lambda part: fill_table(part) if len(part) else meta, meta=meta)
 
-    fill, layout = partial(_filled, map), map.layout
-    if rows.lazy:
-        from dask import delayed
-
-        shared = delayed(fill, pure=False, traverse=False)
-        blocks = [shared(block) for block in rows.blocks]
-    else:
-        blocks = Pieces.of_rows(rows).map("impute", fill).compute()
+    blocks, layout = apply(rows, "impute", partial(_filled, map)), map.layout
     values = replace(rows, samples=None).wrap(blocks, np.float64, "imputed", layout.n_features)
     if rows.samples:
         return _labelled(values, layout, rows.samples)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from dsom.analysis.likelihood import log_likelihood_sum
+from dsom.data.apply import placing_infinity
 from dsom.data.pieces import Pieces
 from dsom.data.readers import open_rows
 from dsom.data.rows import Block
@@ -39,7 +40,8 @@ def tally(map: Map, X: Any, wanted: Collection[str] = (), sample_weight: Any = N
     if "density" in wanted and map.density is None:
         raise DsomError("this map has no density model, which only training gives")
     rows = open_rows(X, layout=map.layout, sample_weight=sample_weight)
-    total = Pieces.of_rows(rows).total(partial(_of_block, map, wanted))
+    with placing_infinity(rows):
+        total = Pieces.of_rows(rows).total(partial(_of_block, map, wanted))
     if not total.mass:
         raise InvalidValue("there is nothing to measure: no row has both a value and some weight")
     return total

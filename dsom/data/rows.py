@@ -24,6 +24,7 @@ class Block:
     values: np.ndarray  # (n, d) float32 or float64, C- or F-contiguous, NaN where missing
     weights: np.ndarray | None = None  # (n,) float64
     extras: pd.DataFrame | None = None  # the carried columns, indexed from 0
+    start: int | None = None  # its first row's place in the input, if no pass is needed to tell
 
     def __len__(self) -> int:
         return len(self.values)

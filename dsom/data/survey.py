@@ -138,8 +138,7 @@ class Survey:
     def check(self, layout: Layout) -> None:
         """Refuse data that nothing can be learnt from."""
         if self.infinite:
-            row, feature = self.infinite
-            raise infinity_error(layout, feature, f"row {row:,} (counting from 0)")
+            raise infinity_error(layout, *self.infinite)
         if self.n_rows == 0:
             raise InvalidValue("the data has 0 rows; a map needs at least 1")
         if self.n_usable == 0:
@@ -154,8 +153,13 @@ class Survey:
             )
 
 
-def infinity_error(layout: Layout, feature: int, where: str) -> InvalidValue:
-    return InvalidValue(
+class UnplacedInfinity(InvalidValue):
+    """Found in a block that does not know where in the input it starts."""
+
+
+def infinity_error(layout: Layout, row: int | None, feature: int) -> InvalidValue:
+    where = "one of its rows" if row is None else f"row {row:,} (counting from 0)"
+    return (UnplacedInfinity if row is None else InvalidValue)(
         f"{layout.describe(feature)} has infinity in {where}; "
         "remove it, or declare it with Source(missing=inf) or --missing inf"
     )

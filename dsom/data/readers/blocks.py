@@ -189,8 +189,10 @@ def _attach(weights: np.ndarray | None, columns: dict[str, Any], block: Block) -
     return block if weights is None else replace(block, weights=weights)
 
 
-def _finish(attach: Callable[[Block], Block], assemble: Callable[..., Block], *raw: Any) -> Block:
-    return attach(assemble(*raw))
+def _finish(
+    attach: Callable[[Block], Block], start: int | None, assemble: Callable[..., Block], *raw: Any
+) -> Block:
+    return replace(attach(assemble(*raw)), start=start)
 
 
 def cut_into_rows(
@@ -229,7 +231,8 @@ def cut_into_rows(
             checked_weights(weights, bounds[-1])
         for (job, tasks), (start, stop) in zip(plan, pairwise(bounds), strict=True):
             own = None if weights is None else weights[start:stop]
-            yield partial(_finish, partial(_attach, own, coordinates(start, stop)), job), tasks
+            attach = partial(_attach, own, coordinates(start, stop))
+            yield partial(_finish, attach, start if feed.exact else None, job), tasks
 
     if feed.in_memory:
         details["make_resident"] = lambda: [job() for job, _ in jobs()]

@@ -1,0 +1,43 @@
+"""Put an input's blocks through a trained map."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from dsom.data.pieces import Pieces
+from dsom.data.rows import Block, Rows
+from dsom.data.survey import Survey, UnplacedInfinity
+from dsom.kernels.blas import one_blas_thread
+
+
+def apply(rows: Rows, name: str, function: Callable[[Block], Any]) -> list[Any]:
+    """``function(block)`` for each block: values, or tasks if the input is lazy."""
+    if rows.lazy:
+        return as_tasks(rows, function)
+    with placing_infinity(rows):
+        return Pieces.of_rows(rows).map(name, function).compute()
+
+
+def as_tasks(rows: Rows, function: Callable[[Block], Any]) -> list[Any]:
+    """The function, and the map that it holds, enter the graph once."""
+    from dask import delayed
+
+    shared = delayed(partial(_on_one_thread, function), pure=False, traverse=False)
+    return [shared(block) for block in rows.blocks]
+
+
+@contextmanager
+def placing_infinity(rows: Rows) -> Iterator[None]:
+    """A block of a CSV file cannot know its rows' numbers, so an error costs a pass to count."""
+    try:
+        yield
+    except UnplacedInfinity:
+        survey = partial(Survey.of, directional=False, fingerprint=False)
+        Survey.join(*Pieces.of_rows(rows).map("survey", survey).compute()).check(rows.layout)
+        raise
+
+
+def _on_one_thread(function: Callable[[Block], Any], block: Block) -> Any:
+    with one_blas_thread():
+        return function(block)
