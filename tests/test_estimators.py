@@ -32,7 +32,14 @@ def expected_failures(estimator):
 
 
 @parametrize_with_checks(
-    [SOM(), KMER(schedule=SHORT), KMER(schedule=SHORT, algorithm="sequential"), KMeans(n_init=2)],
+    [
+        SOM(),
+        SOM(schedule=SHORT, algorithm="sequential"),
+        KMER(schedule=SHORT),
+        KMER(schedule=SHORT, algorithm="sequential"),
+        KMeans(n_init=2),
+        KMeans(n_init=2, algorithm="sequential"),
+    ],
     expected_failed_checks=expected_failures,
 )
 def test_scikit_learns_checks(estimator, check):
