@@ -1,5 +1,6 @@
 """A job's data: checked and surveyed once, sampled by seed, and prepared as chunks."""
 
+import sys
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
@@ -53,6 +54,8 @@ class Surveyed:
             blocks = blocks.map("verify", unchanged, self.survey.lengths, self.survey.hashes)
             blocks = self._held = blocks.hold() if held else blocks
         self.blocks = blocks
+        if arrow := sys.modules.get("pyarrow"):  # its pool keeps all that parsing ever needed
+            arrow.default_memory_pool().release_unused()
 
     def draw(self, size: int, seed: list[int]) -> np.ndarray:
         """Positions from all blocks, in a random order, repeated only if there are too few."""

@@ -1,6 +1,7 @@
 """What training makes of awkward data: starts, scaling, weights, gaps and limits."""
 
 import tracemalloc
+from unittest.mock import Mock
 
 import dask.array as da
 import numpy as np
@@ -220,3 +221,11 @@ def test_monitoring_cools_on_until_one_huge_outlier_no_longer_drags_the_map():
     rows[77, 0] = 1e11
     som = SOM((8, 8)).fit(rows)
     assert np.median(som.transform(rows).min(axis=1)) < 1
+
+
+def test_the_memory_that_parsing_took_is_given_back_before_training(tmp_path, monkeypatch):
+    pd.DataFrame(normal(50, 2), columns=["a", "b"]).to_parquet(tmp_path / "x.parquet")
+    opened, pool = Opened.of(SOM().job(tmp_path / "x.parquet")), Mock()
+    monkeypatch.setattr("pyarrow.default_memory_pool", lambda: pool)
+    with Inputs(opened):
+        pool.release_unused.assert_called_once()
