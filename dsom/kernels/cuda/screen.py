@@ -19,6 +19,7 @@ TILE = tl.constexpr(128)  # units that are kept or ruled out together
 INF = tl.constexpr(float("inf"))
 _DEPTH = tl.constexpr(64)  # features in one product
 _ROWS = tl.constexpr(128)
+_LAUNCH = {"num_warps": 4, "num_stages": 3}
 
 
 class Halves(NamedTuple):
@@ -69,12 +70,9 @@ def shortlist(points: Tensor, units: Targets, rank: int) -> Shortlist:
     tiles = points.new_empty((triton.cdiv(n_tiles, 32), padded), dtype=torch.int32)
     keys = tiles.new_empty(padded)
     grid = (padded // _ROWS.value,)
-    _minima[grid](rows, units, minima, n_tiles, padded, width, width == _DEPTH.value, **_TUNE)
+    _minima[grid](rows, units, minima, n_tiles, padded, width, width == _DEPTH.value, **_LAUNCH)
     _keep[grid](rows, units.extremes, minima, tiles, keys, n_tiles, padded, width, rank)
     return Shortlist(keys[: len(points)].argsort(), tiles)
-
-
-_TUNE = {"num_warps": 4, "num_stages": 3}
 
 
 def round_up(n: int, step: int) -> int:

@@ -13,7 +13,7 @@ from dsom.kernels.cuda.memory import batches, upload
 from dsom.kernels.cuda.screen import TILE, round_up, shortlist, targets
 
 _AXES, _BITS = 5, 12  # of the Z-order curve that units are sorted along
-_TUNE = {"num_warps": 4, "num_stages": 1}
+_LAUNCH = {"num_warps": 4, "num_stages": 1}
 
 
 def nearest(
@@ -39,7 +39,7 @@ def nearest(
             points = torch.hstack([some.nan_to_num(), ~some.isnan() * size])
         short, found = shortlist(points, units, rank), (winners[batch], squared[batch])
         exact.find_nearest[_grid(some)](
-            some, short, table, *found, *some.shape, *short.tiles.shape, rank, gappy, **_TUNE
+            some, short, table, *found, *some.shape, *short.tiles.shape, rank, gappy, **_LAUNCH
         )
     return winners, squared
 
@@ -58,7 +58,7 @@ def count_within(rows: Tensor, weights: Tensor, radii: np.ndarray, tally: Tally)
         own = {name: getattr(tally, name)[batch] for name in ("ticks", "overlap", "marks")}
         sizes = (*some.shape, *short.tiles.shape, tally.marks.shape[1])
         exact.count_within[_grid(some)](
-            some, short, table, tally._replace(**own), *sizes, tally.counts.ndim == 2, **_TUNE
+            some, short, table, tally._replace(**own), *sizes, tally.counts.ndim == 2, **_LAUNCH
         )
 
 
