@@ -96,8 +96,7 @@ class Map:
 
     def score_samples(self, X: Any) -> Any:
         """Each row's log-density, in the data's units."""
-        if self.density is None:
-            raise DsomError("this map has no density model, which only training gives")
+        self.require_density()
         return self._per_row(X, self.log_density, np.float64, "log_density")
 
     def to_xarray(self) -> xr.Dataset:
@@ -132,10 +131,14 @@ class Map:
         winners, distances = chunk.nearest(units, rank)
         return winners, distances * self.encoding.unit
 
+    def require_density(self) -> Density:
+        if self.density is None:
+            raise DsomError("this map has no density model, which only training gives")
+        return self.density
+
     def log_density(self, block: Block) -> np.ndarray:
-        assert self.density is not None
         rows, _ = self._encode(block, self.encoding, np.float64)
-        return self.density.log_density(rows, self.points, self.encoding.volume)
+        return self.require_density().log_density(rows, self.points, self.encoding.volume)
 
     def _winners(self, device: str, block: Block) -> np.ndarray:
         return self.nearest(block, 1, device)[0][:, 0]

@@ -37,8 +37,8 @@ def tally(map: Map, X: Any, wanted: Collection[str] = (), sample_weight: Any = N
     """`wanted` names the parts that cost more: "second", "overlap" and "density"."""
     if "overlap" in wanted and map.radii is None:
         raise DsomError("overlap variability needs radii, which only a kMER map has")
-    if "density" in wanted and map.density is None:
-        raise DsomError("this map has no density model, which only training gives")
+    if "density" in wanted:
+        map.require_density()
     rows = open_rows(X, layout=map.layout, sample_weight=sample_weight)
     with placing_infinity(rows):
         total = Pieces.of_rows(rows).total(partial(_of_block, map, wanted))

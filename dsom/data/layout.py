@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
@@ -96,61 +95,6 @@ class Layout:
             ):
                 return f"its grid had another {name}"
         return None
-
-    def feature_vector(self, weights: Any) -> np.ndarray:
-        """`feature_weights` as one number per feature. What a mapping omits has weight 1."""
-        if hasattr(weights, "to_dict") and hasattr(weights, "iloc") and self.labels:
-            weights = weights.to_dict() if weights.index.inferred_type == "string" else weights
-        try:
-            vector = self._spread(weights)
-        except InvalidValue:
-            raise
-        except (TypeError, ValueError) as error:
-            raise InvalidValue(f"feature_weights do not fit the features: {error}") from error
-        # In float32, cos(90 degrees) is -4e-8: a zero, rounded.
-        largest = np.max(vector, initial=0, where=np.isfinite(vector))
-        wrong = ~np.isfinite(vector) | (vector < -1e-7 * largest)
-        if wrong.any():
-            i = int(wrong.argmax())
-            raise InvalidValue(
-                f"feature_weights must be finite and not negative, but {self.describe(i)} "
-                f"has {vector[i]:g}"
-            )
-        if largest == 0:
-            raise InvalidValue("feature_weights are all zero; give some feature a positive weight")
-        return np.maximum(vector, 0)
-
-    def _spread(self, weights: Any) -> np.ndarray:
-        vector, spans = np.ones(self.n_features), self.variables
-        if self.fields and _is_labelled(weights):
-            known = {dim for each in self.fields for dim in each.dims}
-            if unknown := set(weights.dims) - known:
-                raise ValueError(f"they vary along {sorted(unknown)}, which the features do not")
-            weights = {f.name: weights for f in self.fields if set(weights.dims) <= set(f.dims)}
-        if isinstance(weights, Mapping):
-            fields = {each.name: each for each in self.fields}
-            columns = {name: i for i, name in enumerate(self.labels or ())}
-            for key, value in weights.items():
-                if (name := str(key)) in fields:
-                    vector[spans[name]] = self._over_field(value, fields[name])
-                elif name in columns:
-                    vector[columns[name]] = value
-                else:
-                    raise ValueError(f"{name!r} is not among {listing([*(columns or fields)])}")
-            return vector
-        given = np.asarray(weights, dtype=np.float64)
-        shapes = [vector.shape, *([self.fields[0].shape] if len(self.fields) == 1 else [])]
-        if given.shape not in shapes:
-            raise ValueError(f"their shape is {given.shape}, and should be {shapes[-1]}")
-        return given.ravel()
-
-    def _over_field(self, weights: Any, each: Field) -> np.ndarray:
-        if _is_labelled(weights):
-            sizes = dict(zip(each.dims, each.shape, strict=True))
-            weights = self.align(weights, "feature_weights").variable.set_dims(sizes).values
-        elif np.ndim(weights) and np.shape(weights) != each.shape:
-            raise ValueError(f"{each.name} has shape {each.shape}, not {np.shape(weights)}")
-        return np.broadcast_to(weights, each.shape).ravel()
 
     def align(self, data: Any, what: str) -> Any:
         """An xarray object with its cells in this layout's order; an error if its grid differs."""
@@ -254,10 +198,6 @@ def listing(names: Sequence[Any], limit: int = 12) -> str:
     """Names for a message, cut short."""
     more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return (", ".join(repr(str(name)) for name in names[:limit]) or "none") + more
-
-
-def _is_labelled(value: Any) -> bool:
-    return "xarray" in sys.modules and isinstance(value, sys.modules["xarray"].DataArray)
 
 
 def _spell(value: Any) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -110,3 +111,9 @@ def without_credentials(url: str) -> str:
     # Secret keys may hold slashes, so what follows "user:" runs on unless it is a port.
     url = re.sub(r"://([^/:@]*:(?!\d+/|:)[^@]*@)?([^/]*@)?", "://", url)
     return re.sub(r"\?.*" if re.search("https?://", url) else r"\?[\w-]+=.*", "", url)
+
+
+def is_instance(data: Any, module: str, *classes: str) -> bool:
+    """isinstance without the import: no object can come from a module that is not loaded."""
+    loaded = sys.modules.get(module)
+    return isinstance(data, tuple(getattr(loaded, name, ()) for name in classes))

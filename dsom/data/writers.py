@@ -1,30 +1,22 @@
-"""Write one row per input row, streaming, so that a failure loses nothing."""
+"""Put an output in place whole or not at all, and never over an input."""
 
-import math
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import dask
 import fsspec
-import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
-import xarray as xr
 
-from dsom.data.layout import plain_attrs
-from dsom.data.readers.fields import NETCDF_LOCK
+from dsom.data.formats import is_output, write_frames
 from dsom.data.readers.paths import file_system, format_of
-from dsom.data.rows import Rows, Samples
+from dsom.data.rows import Rows
 from dsom.data.source import absolute, without_credentials
 from dsom.errors import DsomError, InvalidValue, require
 
 WINDOW = 16  # blocks computed at a time
-SHAPED_BYTES = 2**28  # larger results for xarray input are written as a flat table
-MARK = {"dsom_output": "table"}
 
 
 def write_table(frames: Sequence[Any], output: Any, *, rows: Rows, overwrite: bool) -> None:
@@ -36,7 +28,7 @@ def write_table(frames: Sequence[Any], output: Any, *, rows: Rows, overwrite: bo
         folder = None if remote else os.path.dirname(target)
         with tempfile.TemporaryDirectory(prefix=".dsom-", dir=folder) as scratch:
             draft = Path(scratch, os.path.basename(without_credentials(target)))
-            _write(_computed(frames), draft, rows.samples)
+            write_frames(_computed(frames), draft, rows.samples)
             check_output(target, rows=rows, overwrite=overwrite)  # computing may have taken hours
             if remote:
                 fs, path = fsspec.url_to_fs(target)
@@ -66,7 +58,7 @@ def check_output(output: Any, *, rows: Rows, overwrite: bool) -> str:
                 f"{name} would change the input, {without_credentials(path)}; write elsewhere"
             )
     fs, path = file_system(target)
-    if fs.isdir(path) and not (kind == "Zarr" and _is_output(target)):
+    if fs.isdir(path) and not (kind == "Zarr" and is_output(target)):
         raise InvalidValue(f"{name} is a folder, and not an earlier output; choose another name")
     if fs.exists(path) and not overwrite:
         raise InvalidValue(f"{name} exists; replace it with --overwrite, or choose another name")
@@ -81,18 +73,6 @@ def _resolved(location: str) -> Path:
 
 def _same_file(a: Path, b: Path) -> bool:
     return a.exists() and b.exists() and a.samefile(b)
-
-
-def _is_output(folder: str) -> bool:
-    """Whether a folder is a store that this module wrote, with nothing added since."""
-    import zarr
-
-    try:
-        group = zarr.open_group(folder, mode="r")
-    except (OSError, ValueError):
-        return False
-    written = {"zarr.json", *group.attrs.asdict().get("dsom_variables", ())}  # type: ignore[misc]
-    return MARK.items() <= group.attrs.asdict().items() and set(os.listdir(folder)) <= written
 
 
 def _move_into_place(draft: Path, target: Path) -> None:
@@ -111,167 +91,3 @@ def _move_into_place(draft: Path, target: Path) -> None:
 def _computed(frames: Sequence[Any]) -> Iterator[pd.DataFrame]:
     for start in range(0, len(frames), WINDOW):
         yield from dask.compute(*frames[start : start + WINDOW])
-
-
-def _write(frames: Iterable[pd.DataFrame], draft: Path, samples: Samples | None) -> None:
-    kind = format_of(str(draft))
-    if kind == "CSV":
-        _write_csv(frames, draft)
-        return
-    parts = _Parts(frames, draft.parent)
-    if kind == "Parquet":
-        with pq.ParquetWriter(draft, parts.schema) as writer:
-            for table in parts:
-                writer.write_table(table)
-    elif samples and math.prod(samples.shape) == parts.n_rows and parts.nbytes <= SHAPED_BYTES:
-        _write_shaped(parts, samples, draft)
-    elif kind == "Zarr":
-        _stream_zarr(parts, draft)
-    else:
-        _stream_netcdf(parts, draft)
-    if kind == "Zarr":
-        import zarr
-
-        zarr.open_group(draft).attrs.update({**MARK, "dsom_variables": sorted(os.listdir(draft))})
-
-
-def _write_csv(frames: Iterable[pd.DataFrame], draft: Path) -> None:
-    with draft.open("w", encoding="utf-8", newline="") as file:
-        for i, frame in enumerate(frames):
-            text = frame.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"])
-            safe = frame.assign(**{name: text[name].astype(object).map(_inert) for name in text})
-            header = [_inert(name) for name in frame.columns] if i == 0 else False
-            # With this line ending, a cell that holds a lone carriage return is quoted too.
-            safe.to_csv(file, header=header, index=False, lineterminator="\r\n")
-
-
-def _inert(value: Any) -> Any:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if formula else value
-
-
-class _Parts:
-    """The frames, set aside on disk: a column's type is known only once all have been seen."""
-
-    def __init__(self, frames: Iterable[pd.DataFrame], folder: Path) -> None:
-        self.files: list[Path] = []
-        self.n_rows = self.nbytes = 0
-        self.has_gaps: set[str] = set()
-        fields: dict[str, list[pa.Field]] = {}
-        for frame in frames:
-            table = pa.table({str(name): _arrow(frame[name]) for name in frame})
-            self.files.append(folder / f"{len(self.files)}.arrow")
-            with pa.ipc.new_file(str(self.files[-1]), table.schema) as file:
-                file.write_table(table)
-            self.n_rows, self.nbytes = self.n_rows + len(table), self.nbytes + table.nbytes
-            self.has_gaps |= {name for name in table.column_names if table[name].null_count}
-            for field in table.schema:
-                fields.setdefault(field.name, []).append(field)
-        self.schema = pa.schema([_common(each) for each in fields.values()])
-
-    def __iter__(self) -> Iterator[pa.Table]:
-        for path in self.files:
-            with pa.OSFile(str(path)) as file:
-                yield pa.ipc.open_file(file).read_all().cast(self.schema)
-
-    def encode(self, table: pa.Table) -> Iterator[tuple[str, np.ndarray, dict[str, Any]]]:
-        """Each column's name, values and attributes, as Zarr and NetCDF can hold them."""
-        for name, column in zip(table.column_names, table.columns, strict=True):
-            attrs: dict[str, Any] = {}
-            if pa.types.is_timestamp(column.type):
-                unit = {"s": "", "ms": "milli", "us": "micro", "ns": "nano"}[column.type.unit]
-                attrs["units"] = f"{unit}seconds since 1970-01-01"
-                column = column.cast(pa.int64())
-            elif pa.types.is_boolean(column.type):
-                column = column.cast(pa.int8())
-            if pa.types.is_integer(column.type) and name in self.has_gaps:
-                limits = np.iinfo(column.type.to_pandas_dtype())
-                attrs["_FillValue"] = limits.min or limits.max
-                column = column.fill_null(pa.scalar(attrs["_FillValue"], column.type))
-            elif not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
-                column = column.cast(pa.string()).fill_null("")
-            # Both formats read a slash as a path.
-            yield name.replace("/", "_").lstrip(".") or "_", column.to_numpy(), attrs
-
-
-def _arrow(column: pd.Series) -> pa.Array:
-    try:
-        array = pa.array(column, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):  # mixed objects, or dates of another calendar
-        array = pa.array(column.astype("string"), from_pandas=True)
-    return array.cast(array.type.value_type) if pa.types.is_dictionary(array.type) else array
-
-
-def _common(fields: list[pa.Field]) -> pa.Field:
-    try:
-        return pa.unify_schemas([pa.schema([f]) for f in fields], promote_options="permissive")[0]
-    except (pa.ArrowInvalid, pa.ArrowTypeError):
-        return pa.field(fields[0].name, pa.string())
-
-
-def _row_dim(parts: _Parts) -> str:
-    name = "sample"
-    while name in parts.schema.names:
-        name += "_"
-    return name
-
-
-def _write_shaped(parts: _Parts, samples: Samples, draft: Path) -> None:
-    dataset = xr.Dataset(coords=samples.coords)
-    stacked = [dim for dim in samples.dims if getattr(dataset.indexes.get(dim), "nlevels", 1) > 1]
-    dataset = dataset.reset_index(stacked).drop_encoding().compute()
-    for name, coord in list(dataset.coords.items()):
-        values = coord.values.astype(object) if coord.dtype.kind in "UT" else coord.values
-        dataset.coords[name] = coord.dims, values, plain_attrs(coord.attrs)
-    for name, values, attrs in parts.encode(pa.concat_tables(parts)):
-        if name not in samples.coords:
-            dataset[name] = samples.dims, values.reshape(samples.shape), attrs
-    if format_of(str(draft)) == "Zarr":
-        dataset.to_zarr(draft, consolidated=False, zarr_format=3)
-    else:
-        with NETCDF_LOCK:
-            dataset.to_netcdf(draft, engine="netcdf4")
-
-
-def _stream(parts: _Parts, create: Any) -> None:
-    arrays: dict[str, Any] = {}
-    start = 0
-    for table in parts:
-        for name, values, attrs in parts.encode(table):
-            if name not in arrays:
-                arrays[name] = create(name, str if values.dtype == object else values.dtype, attrs)
-            if len(values):
-                arrays[name][start : start + len(values)] = values
-        start += len(table)
-
-
-def _stream_zarr(parts: _Parts, draft: Path) -> None:
-    import zarr
-
-    group = zarr.create_group(draft, zarr_format=3)
-
-    def create(name: str, dtype: Any, attrs: dict[str, Any]) -> Any:
-        return group.create_array(
-            name,
-            shape=(parts.n_rows,),
-            chunks=(min(max(parts.n_rows, 1), 2**18),),
-            dtype=dtype,
-            attributes=attrs,
-            dimension_names=[_row_dim(parts)],
-        )
-
-    _stream(parts, create)
-
-
-def _stream_netcdf(parts: _Parts, draft: Path) -> None:
-    with NETCDF_LOCK, require("netCDF4", "netcdf").Dataset(draft, "w") as file:
-        dim = file.createDimension(_row_dim(parts), parts.n_rows)
-
-        def create(name: str, dtype: Any, attrs: dict[str, Any]) -> Any:
-            fill = attrs.pop("_FillValue", None)
-            variable = file.createVariable(name, dtype, (dim,), fill_value=fill)
-            variable.setncatts(attrs)
-            return variable
-
-        _stream(parts, create)

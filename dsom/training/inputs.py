@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from dsom.data.encoding import Encoding
+from dsom.data.feature_weights import feature_vector
 from dsom.data.pieces import client_of, current_scheduler
 from dsom.data.readers import open_rows
 from dsom.data.rows import Rows
@@ -50,7 +51,7 @@ class Opened:
         if start is not None and start.shape != wanted:
             raise InvalidValue(f"init has shape {start.shape}, and this map and data need {wanted}")
         weights = job.feature_weights
-        weights = None if weights is None else layout.feature_vector(weights)
+        weights = None if weights is None else feature_vector(layout, weights)
         return cls(job, rows, validation, start, weights)
 
     @property

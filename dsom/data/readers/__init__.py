@@ -1,6 +1,5 @@
 """Open any input as blocks of rows."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ from dsom.data.layout import Layout
 from dsom.data.readers.arrays import open_array, open_dask_array, open_zarr_array
 from dsom.data.readers.request import Request
 from dsom.data.rows import Rows
-from dsom.data.source import as_names, as_source
+from dsom.data.source import as_names, as_source, is_instance
 
 __all__ = ["open_rows"]
 
@@ -48,34 +47,28 @@ def open_rows(
         from dsom.data.readers.paths import open_paths
 
         return open_paths(locations, request)
-    if _is(data, "xarray", "DataArray", "Dataset"):
+    if is_instance(data, "xarray", "DataArray", "Dataset"):
         from dsom.data.readers.fields import open_field
 
         return open_field(data, request)
-    if _is(data, "pandas", "DataFrame"):
+    if is_instance(data, "pandas", "DataFrame"):
         from dsom.data.readers.tables import open_frame
 
         return open_frame(data, request)
-    if _is(data, "dask.dataframe", "DataFrame"):
+    if is_instance(data, "dask.dataframe", "DataFrame"):
         from dsom.data.readers.tables import open_dask_frame
 
         return open_dask_frame(data, request)
-    if _is(data, "dask.dataframe", "Series"):
+    if is_instance(data, "dask.dataframe", "Series"):
         data = data.values
-    if _is(data, "zarr", "Array"):
+    if is_instance(data, "zarr", "Array"):
         return open_zarr_array(data, request)
-    if _is(data, "dask.array", "Array"):
+    if is_instance(data, "dask.array", "Array"):
         return open_dask_array(data, request)
-    if hasattr(data, "__arrow_c_stream__") and not _is(data, "pandas", "Series"):
+    if hasattr(data, "__arrow_c_stream__") and not is_instance(data, "pandas", "Series"):
         import pyarrow as pa
 
         from dsom.data.readers.parquet import open_arrow
 
         return open_arrow(pa.table(data), request)
     return open_array(data, request)
-
-
-def _is(data: Any, module: str, *classes: str) -> bool:
-    """isinstance without the import: no object can come from a module that is not loaded."""
-    loaded = sys.modules.get(module)
-    return isinstance(data, tuple(getattr(loaded, name, ()) for name in classes))

@@ -7,6 +7,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
+from dsom.data.feature_weights import feature_vector
 from dsom.data.layout import Layout
 from dsom.data.readers import open_rows
 from dsom.data.source import Source
@@ -118,11 +119,11 @@ def test_feature_weights_spread_over_the_field(sst):
         xr.Dataset({"sst": sst, "index": sst[:, 1, 1].drop_vars(["lat", "lon"])})
     ).layout
     cosine = np.cos(np.deg2rad(sst.lat))
-    assert_array_equal(layout.feature_vector(cosine[::-1]), [*np.repeat(cosine.values, 4), 1])
-    assert_array_equal(layout.feature_vector({"index": 5}), [1] * 12 + [5])
+    assert_array_equal(feature_vector(layout, cosine[::-1]), [*np.repeat(cosine.values, 4), 1])
+    assert_array_equal(feature_vector(layout, {"index": 5}), [1] * 12 + [5])
     for wrong in {"nope": 1}, [1, 2], -cosine, np.zeros(13), sst, cosine[:2]:
         with pytest.raises(InvalidValue, match="feature_weights"):
-            layout.feature_vector(wrong)
+            feature_vector(layout, wrong)
 
 
 @pytest.mark.filterwarnings("error")
