@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 ATTRIBUTE = "dsom_layout"
+_DATE_UNITS = "microseconds since 1970-01-01"
 # These say how the input was stored, or name variables that a map does not have.
 STORAGE_ATTRIBUTES = frozenset(
     {"_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"}
@@ -172,7 +173,9 @@ class Layout:
             attrs = dataset[renamed.get(name, name) if saved["fields"][1:] else "weights"].attrs
             fields.append(Field(name, tuple(each["dims"]), tuple(each["shape"]), dict(attrs)))
         for name in saved["coords"]:
-            coord = dataset[renamed.get(name, name)]
+            coord = dataset[renamed.get(name, name)].variable
+            if coord.attrs.get("units") == _DATE_UNITS and "calendar" in coord.attrs:
+                coord = xr.coders.CFDatetimeCoder(use_cftime=True).decode(coord)
             data = coord.values.astype(object) if coord.dtype.kind == "T" else coord.values
             coords[name] = [original.get(dim, dim) for dim in coord.dims], data, coord.attrs
         named = not fields and "feature" in dataset.coords
@@ -186,6 +189,18 @@ class Layout:
             saved["left_out"],
         )
         return layout, values
+
+
+def storable(dataset: xr.Dataset) -> xr.Dataset:
+    """With dates of other calendars as CF's numbers, since Zarr has no type for them."""
+    import xarray as xr
+
+    encoded = {}
+    for name, coord in dataset.coords.variables.items():
+        if coord.dtype == object and coord.size and hasattr(coord.values.flat[0], "calendar"):
+            dates = xr.Variable(coord.dims, coord.values, coord.attrs, {"units": _DATE_UNITS})
+            encoded[name] = xr.coders.CFDatetimeCoder().encode(dates)
+    return dataset.assign_coords(encoded) if encoded else dataset
 
 
 def plain_attrs(attrs: Mapping[Any, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dsom.data.encoding import Encoding
-from dsom.data.layout import Layout
+from dsom.data.layout import Layout, storable
 from dsom.density import Density
 from dsom.lattice import Lattice
 from dsom.map import Map
@@ -45,7 +45,8 @@ class Result:
         return cls(trained, history, monitoring)
 
     def to_tree(self) -> Tree:
-        tree = {"map": self.map.to_xarray(), "model": _model(self.map), "history": self.history}
+        labelled = storable(self.map.to_xarray())
+        tree = {"map": labelled, "model": _model(self.map), "history": self.history}
         return tree if self.monitoring is None else tree | {"monitoring": self.monitoring}
 
     @classmethod

@@ -190,3 +190,16 @@ def test_a_store_refuses_the_same_values_on_another_grid_or_read_in_another_way(
         with pytest.raises(DsomError, match=cause):
             som.fit(other)
     assert_allclose(som.fit(field.assign_coords(lat=field.lat.astype("f4"))).weights_, weights)
+
+
+@pytest.mark.parametrize("calendar", ["360_day", "noleap", "standard"])
+def test_dates_of_any_calendar_are_stored_as_the_features_coordinates(tmp_path, calendar):
+    pytest.importorskip("cftime")
+    time = xr.date_range("1850-02-27", periods=4, calendar=calendar, use_cftime=True)
+    series = xr.DataArray(ROWS, {"time": time}, ("station", "time"))
+    som = SOM((2, 2), schedule=Cooling(2), sample_dims="station", store=tmp_path / "run")
+    winners = som.fit(series).predict(series)
+    assert som.fit(series).predict(series).equals(winners)
+    assert som.map_.to_xarray().indexes["time"].equals(time)
+    dates = xr.coders.CFDatetimeCoder(use_cftime=True)
+    assert xr.open_zarr(som.store, group="map", decode_times=dates).indexes["time"].equals(time)
