@@ -198,7 +198,9 @@ class Writer:
 
     def _end(self, error: BaseException | None) -> None:
         state = "finished" if self._manifest.finished else _end_state(error)
-        last = replace(self._beat, state=state, error=cause(error) if state == "failed" else None)
+        why = cause(error) if state == "failed" else None
+        # With no process, so that a run that is passed on does not name the machine it ran on.
+        last = replace(self._beat, state=state, error=why, process=None)
         try:
             self._release(last)
         except DsomError:

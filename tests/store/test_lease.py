@@ -3,6 +3,7 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import pytest
 
@@ -40,6 +41,8 @@ def test_the_end_is_recorded_with_the_last_note_and_commit(store, error, state, 
     status = store.status()
     assert (status.state, status.error, status.progress) == (state, cause, {"epoch": 3})
     assert epochs(store) == [3]
+    (beat,) = Path(store.location, heartbeat.BEATS).iterdir()
+    assert heartbeat.this_process()["machine"] not in beat.read_text()
     with store.acquire():
         assert (store.status().state, store.status().error) == ("running", None)
 
