@@ -1,0 +1,72 @@
+"""The jobs behind the kept stores. `python -m tests.stores.write` adds those of a new format."""
+
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from dsom import KMER, SOM, Cooling, Monitor
+from dsom.store.root import FORMAT_VERSION
+from dsom.training.train import train
+
+# Whole-number arithmetic, because a store knows its data by the bytes, on every platform.
+ROWS = np.arange(240)[:, None] ** 2 * [7919, 104729, 1299709, 31, 613, 4001] % 10007 / 1024
+ROWS = ROWS * [8, 4, 2, 1, 1, 1]
+TABLE = pd.DataFrame(ROWS[:, :3], columns=["mass", "größe", "age"]).assign(kind="a")
+FIELD = xr.DataArray(
+    np.where(np.arange(6) == 4, np.nan, ROWS).reshape(-1, 2, 3),
+    {"time": pd.date_range("2000-01-01", periods=240), "lat": [-5.0, 5.0], "lon": [0, 10, 20]},
+    name="sst",
+    attrs={"units": "K"},
+)
+JOBS = {
+    "som": (SOM((4, 3), lattice="hex", toroidal=True, schedule=Cooling(4)), TABLE),
+    "kmer": (KMER((3, 4), schedule=Cooling(4)), ROWS),
+    "monitored": (SOM((3, 3), schedule=Monitor(max_epochs=40)), ROWS),
+    "field": (SOM((2, 3), schedule=Cooling(4)), FIELD),
+    "interrupted": (SOM((3, 4), schedule=Cooling(8), checkpoint_every=0), ROWS),
+}
+STOP_AFTER = 3  # epochs of the interrupted job
+
+
+def estimator_for(kind, store=None):
+    estimator, _ = JOBS[kind]
+    return type(estimator)(**estimator.get_params() | {"store": store})
+
+
+def stop(progress):
+    if any(course["epoch"] == STOP_AFTER for course in progress.get("courses", ())):
+        raise KeyboardInterrupt
+
+
+def write(kind, folder):
+    """A zip of the store, and beside it what the same job gives with no store and no stop."""
+    X = JOBS[kind][1]
+    with tempfile.TemporaryDirectory() as scratch:
+        stored = estimator_for(kind, Path(scratch, "run.zarr"))
+        if kind == "interrupted":
+            with suppress(KeyboardInterrupt):
+                train(stored.job(X), stop)
+        else:
+            stored.fit(X)
+        unbroken = estimator_for(kind).fit(X)
+        np.savez(
+            Path(scratch, "expected.npz"),
+            weights=unbroken.weights_,
+            radii=getattr(unbroken, "radii_", []),
+            errors=unbroken.history_["quantization_error"],
+            units=unbroken.predict(X),
+            densities=unbroken.score_samples(X),
+        )
+        shutil.make_archive(str(folder / kind), "zip", scratch)
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).with_name(f"format-{FORMAT_VERSION}")
+    folder.mkdir()  # fails if it exists: what a release has stored is never rewritten
+    for kind in JOBS:
+        write(kind, folder)

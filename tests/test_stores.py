@@ -1,0 +1,98 @@
+"""What a release has stored opens in every later one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+
+import dsom
+from dsom.store.root import FORMAT_VERSION, VERSION_ATTRIBUTE
+from dsom.training.train import train
+from tests.stores.write import FIELD, JOBS, ROWS, STOP_AFTER, TABLE, estimator_for
+
+KEPT = Path(__file__).with_name("stores")
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1), ids="format-{}".format)
+def unpacked(request, tmp_path):
+    def unpack(kind):
+        shutil.unpack_archive(KEPT / f"format-{request.param}" / f"{kind}.zip", tmp_path)
+        with np.load(tmp_path / "expected.npz") as expected:
+            return tmp_path / "run.zarr", dict(expected)
+
+    return unpack
+
+
+@pytest.mark.parametrize("kind", ["som", "kmer", "monitored", "field"])
+def test_a_finished_store_opens_whole(unpacked, kind):
+    store, expected = unpacked(kind)
+    run, X = dsom.open_run(store), JOBS[kind][1]
+    assert run.status == "finished"
+    assert_array_equal(run.map.weights, expected["weights"])
+    assert_array_equal([] if run.map.radii is None else run.map.radii, expected["radii"])
+    assert_array_equal(run.history["quantization_error"], expected["errors"])
+    assert_array_equal(run.map.predict(X), expected["units"])
+    assert_allclose(run.map.score_samples(X), expected["densities"], rtol=1e-4)
+    assert (run.monitoring is not None) == (kind == "monitored")
+    assert len(run.checkpoints) > 1
+    for checkpoint in range(len(run.checkpoints)):
+        assert run.result(checkpoint).map.weights.shape == expected["weights"].shape
+
+    tree = xr.open_datatree(store, engine="zarr").load()
+    assert_array_equal(tree["map/weights"].values.ravel(), expected["weights"].ravel())
+
+
+def test_a_table_keeps_its_names_and_its_lattice(unpacked):
+    store, expected = unpacked("som")
+    trained = dsom.open_run(store).map
+    assert (trained.lattice.kind, trained.lattice.toroidal) == ("hex", True)
+    assert_array_equal(trained.predict(TABLE.iloc[:, ::-1]), expected["units"])
+
+
+def test_a_field_keeps_its_grid_and_its_gap(unpacked):
+    weights = dsom.open_run(unpacked("field")[0]).map.to_xarray()["weights"]
+    assert (weights.dims, weights.attrs["units"]) == (("row", "col", "lat", "lon"), "K")
+    xr.testing.assert_equal(weights.isnull().all(["row", "col"]), FIELD.isnull().all("time"))
+
+
+def test_monitoring_keeps_its_choice(unpacked):
+    run = dsom.open_run(unpacked("monitored")[0])
+    chosen = run.monitoring.sel(run=run.monitoring.attrs["chosen"])
+    assert chosen["stop_sigma"].item() in chosen["sigma"].values
+    assert run.monitoring.attrs["reason"]
+
+
+def test_an_interrupted_store_resumes_to_the_unbroken_map(unpacked):
+    store, expected = unpacked("interrupted")
+    run = dsom.open_run(store)
+    assert (run.status, run.history.sizes["epoch"]) == ("interrupted", STOP_AFTER)
+    epochs = []
+    job = estimator_for("interrupted", store).job(ROWS)
+    train(job, lambda progress: epochs.extend(c["epoch"] for c in progress.get("courses", ())))
+    assert epochs[0] == STOP_AFTER
+    run = dsom.open_run(store)
+    assert run.status == "finished"
+    assert_allclose(run.map.weights, expected["weights"], rtol=1e-5)
+    assert_allclose(run.history["quantization_error"], expected["errors"], rtol=1e-5)
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_newer_format_is_refused_and_left_alone(unpacked, overwrite):
+    store, _ = unpacked("interrupted")
+    root = json.loads((store / "zarr.json").read_text())
+    root["attributes"][VERSION_ATTRIBUTE] = FORMAT_VERSION + 1
+    (store / "zarr.json").write_text(json.dumps(root))
+
+    def contents():
+        return {path: path.read_bytes() for path in store.rglob("*") if path.is_file()}
+
+    before, refusal = contents(), f"format version {FORMAT_VERSION + 1}.*upgrade dsom"
+    with pytest.raises(dsom.DsomError, match=refusal):
+        dsom.open_run(store)
+    with pytest.raises(dsom.DsomError, match=refusal):
+        estimator_for("interrupted", store).set_params(overwrite=overwrite).fit(ROWS)
+    assert contents() == before
