@@ -12,6 +12,7 @@ from dsom.schedule import MAX_EPOCHS, Cooling, Monitor, Settings
 
 MAX_UNITS = 1_000_000
 MAX_FEATURES = 10_000_000
+MAX_COMBINATIONS = 10_000  # in a sweep
 
 _BATCH = {"sample weights", "data larger than one worker", "device='cuda'"}
 SUPPORT: dict[tuple[str, str], set[str]] = {

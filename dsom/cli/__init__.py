@@ -35,6 +35,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         print(f"dsom: {redact(str(error))}", file=sys.stderr)
         return 1
+    except MemoryError as error:
+        print(f"dsom: out of memory: use a smaller map, or allow more. {error}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt as stop:
         print("dsom: stopped.", *getattr(stop, "__notes__", ()), file=sys.stderr)
         return 130

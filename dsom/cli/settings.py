@@ -99,7 +99,7 @@ def _values(args: Namespace) -> Values:
         if one in given:
             filed = {name: value for name, value in filed.items() if name not in others}
     values = filed | given
-    for name, shown in (("data", "DATA"), ("store", "--store")):
+    for name, shown in (("data", "DATA before any list of values"), ("store", "--store")):
         if not values.get(name):
             raise InvalidValue(f"give {shown}, on the command line or as `{name}` in a job file")
     if "feature_weights" in values:
@@ -114,7 +114,7 @@ def _job_file(path: str) -> Values:
         with open(path, encoding="utf-8-sig") as file:
             values = {k.replace("-", "_"): v for k, v in tomllib.loads(file.read()).items()}
     except (OSError, ValueError, RecursionError) as error:
-        raise InvalidValue(f"cannot read the job file {path}: {error}") from None
+        raise InvalidValue(f"cannot read the job file {path} as TOML: {error}") from None
     if unknown := sorted(values.keys() - _NAMES):
         raise InvalidValue(f"{path} sets {unknown[0]!r}, which is no setting of a job: see --help")
 

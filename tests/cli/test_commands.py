@@ -71,6 +71,8 @@ def test_a_job_file_is_relative_to_itself_and_yields_to_options(cli, tmp_path):
     [
         ("train absent.csv --store run", "absent.csv"),
         ("train data.csv", "--store"),
+        ("train --exclude a data.csv --store run", "DATA before any list"),
+        ("train --config data.csv", "as TOML"),
         (f"{TRAIN} --shape 20", "ROWSxCOLS"),
         (f"{TRAIN} --epochs many", "epochs"),
         (f"{TRAIN} --rho 3", "--rule kmer"),
@@ -84,6 +86,16 @@ def test_a_job_file_is_relative_to_itself_and_yields_to_options(cli, tmp_path):
 def test_a_mistake_names_its_cause_and_writes_nothing(cli, tmp_path, line, cause):
     assert cause in cli(line, 1)
     assert [path.name for path in tmp_path.iterdir()] == ["data.csv"]
+
+
+def test_a_job_file_past_its_limit_is_refused(cli, tmp_path):
+    (tmp_path / "job.toml").write_text("#" * (4 * 2**20 + 1))
+    assert "past the limit" in cli("train --config job.toml", 1)
+
+
+def test_running_out_of_memory_is_no_traceback(cli, monkeypatch):
+    monkeypatch.setattr("dsom.training.loop.Loop.fit", lambda loop: np.empty(2**60, np.uint8))
+    assert "out of memory" in cli(TRAIN, 1)
 
 
 def test_a_run_can_be_read_in_every_way(cli, table, tmp_path):

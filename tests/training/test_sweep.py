@@ -110,6 +110,7 @@ def test_a_stopped_sweep_resumes_even_with_more_combinations(tmp_path):
     [
         ({"shape": [(2, 2), (0, 2)]}, {}, "shape"),
         ({"shape": []}, {}, "list of values"),
+        ({"random_state": range(10**9)}, {}, "limit of 10,000"),
         ({"lattice": "hex"}, {}, "list of values"),
         ({"rho": [1, 2]}, {}, "'rho', which is no parameter"),
         ({"rule": ["gas"]}, {}, "'som', 'kmer' or 'kmeans'"),
