@@ -4,11 +4,13 @@ DEMO = build/demo
 .PHONY: demo test lint bench
 
 demo: .venv-demo/installed
-	mkdir -p $(DEMO)
+	@mkdir -p $(DEMO)
+	@echo "Training on two workers. The first time, epoch 0 waits while they compile the kernels."
 	.venv-demo/bin/dsom train examples/mfeat.parquet --label digit --shape 12x12 --lattice hex \
 		--schedule udl --workers 2 --checkpoint-every 0.5 --store $(DEMO)/mfeat.zarr --overwrite
 	.venv-demo/bin/dsom report $(DEMO)/mfeat.zarr --data examples/mfeat.parquet \
 		--output $(DEMO)/report.html --overwrite
+	@echo "Open $(DEMO)/report.html in a browser."
 
 test: .venv/installed
 	.venv/bin/pytest -n 2 --dist loadfile
