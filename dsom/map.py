@@ -13,7 +13,7 @@ from dsom.card import card, thumbnail
 from dsom.data.apply import apply
 from dsom.data.encoding import Encoding, middle
 from dsom.data.layout import Layout
-from dsom.data.pieces import client_of, current_scheduler
+from dsom.data.pieces import current_client
 from dsom.data.readers import open_rows
 from dsom.data.rows import Block
 from dsom.data.survey import infinity_error
@@ -87,7 +87,7 @@ class Map:
 
     def predict(self, X: Any, device: str = "cpu") -> Any:
         """Each row's winner, ``row * cols + col``, or -1 if it has no value. Lazy if `X` is."""
-        check_device(device, client_of(current_scheduler()))
+        check_device(device, current_client())
         return self._per_row(X, partial(self._winners, device), np.int64, "unit")
 
     def transform(self, X: Any) -> Any:

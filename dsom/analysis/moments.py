@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from dsom.data.survey import pooled
+
 
 @dataclass(frozen=True, eq=False)
 class UnitMoments:
@@ -29,10 +31,8 @@ class UnitMoments:
         return cls(mass, centre, members @ offsets**2)
 
     def __add__(self, other: "UnitMoments") -> "UnitMoments":
-        mass, gap = self.mass + other.mass, other.centre - self.centre
-        share = _ratio(other.mass, mass, 0)
-        scatter = self.scatter + other.scatter + gap**2 * self.mass * share
-        return UnitMoments(mass, self.centre + gap * share, scatter)
+        both = ((each.mass, each.centre, each.scatter) for each in (self, other))
+        return UnitMoments(*pooled(*both))
 
     @property
     def mean(self) -> np.ndarray:

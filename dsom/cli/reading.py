@@ -68,8 +68,7 @@ def predict_options(parser: ArgumentParser) -> None:
 
 
 def predict(args: Namespace) -> None:
-    from dask import delayed
-
+    from dsom.data.apply import as_tasks, placing_infinity
     from dsom.data.readers import open_rows
     from dsom.data.source import Source, without_credentials
     from dsom.data.writers import write_table
@@ -83,13 +82,13 @@ def predict(args: Namespace) -> None:
     source = Source(args.data, header=args.header and args.header == "yes")
     passengers = open_rows(source, layout=trained.layout).passengers
     rows = open_rows(source, layout=trained.layout, carry=[*passengers, *args.carry])
-    table = delayed(partial(_table, trained, args.device), pure=False, traverse=False)
     with cluster(args) as client, explaining_failures(client), progress_display():
         check_device(args.device, client)
         if client:
             check_data_is_shared(client, rows.paths)
-        frames = [table(block) for block in rows.blocks]
-        write_table(frames, args.output, rows=rows, overwrite=args.overwrite)
+        frames = as_tasks(rows, partial(_table, trained, args.device))
+        with placing_infinity(rows):
+            write_table(frames, args.output, rows=rows, overwrite=args.overwrite)
     print(without_credentials(args.output))
 
 
@@ -97,10 +96,7 @@ def _table(trained: "Map", device: str, block: "Block") -> Any:
     import numpy as np
     import pandas as pd
 
-    from dsom.kernels.blas import one_blas_thread
-
-    with one_blas_thread():
-        unit, distance = (column[:, 0] for column in trained.nearest(block, 1, device))
+    unit, distance = (column[:, 0] for column in trained.nearest(block, 1, device))
     row, col = (np.where(unit < 0, -1, part) for part in np.divmod(unit, trained.shape[1]))
     columns = {"unit": unit, "row": row, "col": col, "distance": distance}
     for name, values in () if block.extras is None else block.extras.items():

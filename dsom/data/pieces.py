@@ -56,7 +56,7 @@ class Pieces:
 
     @property
     def client(self) -> Any:
-        return client_of(self.get)
+        return _client_of(self.get)
 
     def __getitem__(self, indices: Iterable[int]) -> "Pieces":
         return replace(self, keys=[self.keys[i] for i in indices])
@@ -169,8 +169,12 @@ def current_scheduler() -> Callable[..., Any]:
     return get
 
 
-def client_of(get: Callable[..., Any]) -> Any:
-    """The `distributed.Client` behind a scheduler, or None."""
+def current_client() -> Any:
+    """The `distributed.Client` that work would run on, or None."""
+    return _client_of(current_scheduler())
+
+
+def _client_of(get: Callable[..., Any]) -> Any:
     return getattr(get, "__self__", None)
 
 

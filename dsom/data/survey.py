@@ -29,16 +29,19 @@ class Moments(NamedTuple):
         return np.where(self.low < self.high, self.scatter, 0) / np.maximum(self.mass, 1e-300)
 
     def merge(self, other: "Moments") -> "Moments":
-        """Chan's update, which does not cancel far from the origin."""
-        mass, step = self.mass + other.mass, other.mean - self.mean
-        share = other.mass / np.maximum(mass, 1e-300)
-        return Moments(
-            mass,
-            self.mean + step * share,
-            self.scatter + other.scatter + step * share * step * self.mass,
-            np.minimum(self.low, other.low),
-            np.maximum(self.high, other.high),
-        )
+        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        return Moments(*pooled(self[:3], other[:3]), low, high)
+
+
+Spread = tuple[np.ndarray, np.ndarray, np.ndarray]  # mass, mean and scatter
+
+
+def pooled(first: Spread, second: Spread) -> Spread:
+    """Chan's update, which does not cancel far from the origin."""
+    (mass, mean, scatter), (more_mass, more_mean, more_scatter) = first, second
+    total, step = mass + more_mass, more_mean - mean
+    share = more_mass / np.maximum(total, 1e-300)
+    return total, mean + step * share, scatter + more_scatter + step * share * step * mass
 
 
 @dataclass(frozen=True)

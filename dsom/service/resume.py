@@ -1,6 +1,6 @@
 """Continue a run from nothing but its store."""
 
-from dsom.data.pieces import client_of, current_scheduler
+from dsom.data.pieces import current_client
 from dsom.data.source import Source
 from dsom.service.driver import publish
 from dsom.service.inputs import IN_STORE, reopen
@@ -25,7 +25,7 @@ def resume(store: RunStore, listener: Listener | None = None, *, detach: bool = 
         return
     job = stored_job(store)
     opened = reopen(job, store)
-    client = client_of(current_scheduler())
+    client = current_client()
     if not (detach and client):
         train.train_opened(opened, listener or train.silent)
         return

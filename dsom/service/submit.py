@@ -5,7 +5,7 @@ import uuid
 from dataclasses import replace
 from typing import Any
 
-from dsom.data.pieces import client_of, current_scheduler
+from dsom.data.pieces import current_client
 from dsom.errors import DsomError, InvalidValue
 from dsom.service.driver import drive
 from dsom.service.inputs import detach
@@ -58,7 +58,7 @@ def submit_job(job: Job) -> Run:
 
 
 def require_client() -> Any:
-    if (client := client_of(current_scheduler())) is None:
+    if (client := current_client()) is None:
         raise DsomError(
             "there is no cluster to submit to: connect with distributed.Client(ADDRESS), "
             "or on the command line give --scheduler"

@@ -9,7 +9,7 @@ import numpy as np
 
 from dsom.data.encoding import Encoding
 from dsom.data.feature_weights import feature_vector
-from dsom.data.pieces import client_of, current_scheduler
+from dsom.data.pieces import current_client
 from dsom.data.readers import open_rows
 from dsom.data.rows import Rows
 from dsom.errors import InvalidValue
@@ -41,7 +41,7 @@ class Opened:
     def on(cls, job: Job, rows: Rows, validation: Rows | None) -> "Opened":
         """For a job whose data is open already."""
         spec, layout = job.spec, rows.layout
-        client = client_of(current_scheduler())
+        client = current_client()
         check_device(job.device, client)
         if spec.shape or rows.n_rows:
             lattice = spec.lattice_for(rows.n_rows or 0)

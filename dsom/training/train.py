@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any, Literal
 
 from dsom.data.layout import Layout
-from dsom.data.pieces import client_of, current_scheduler
+from dsom.data.pieces import current_client
 from dsom.errors import Cancelled, InvalidValue
 from dsom.kernels.blas import one_blas_thread
 from dsom.store import AlreadyFinished, RunStore, Tree, Writer
@@ -63,14 +63,14 @@ def train_with(writer: Writer, store: RunStore, opened: Opened) -> Result:
 @contextmanager
 def surveyed(opened: Opened) -> Iterator[Setup]:
     """The job after a first pass over its data, which is freed on leaving."""
-    with explaining_failures(client_of(current_scheduler())):
+    with explaining_failures(current_client()):
         check_cluster(opened)
         with one_blas_thread(), Inputs(opened) as inputs:
             yield Setup(opened, inputs)
 
 
 def check_cluster(opened: Opened) -> None:
-    if client := client_of(current_scheduler()):
+    if client := current_client():
         check_versions(client)
         for rows in filter(None, (opened.rows, opened.validation)):
             check_data_is_shared(client, rows.paths)
@@ -172,7 +172,7 @@ def _resume(setup: Setup, store: RunStore, writer: Writer, listener: Listener) -
             setup = Setup(setup.opened, setup.inputs, encoding)
     checkpoints = Checkpoints(writer, setup, saved)
     # Inside the writer's block, so that the store records what a lost cluster means.
-    with explaining_failures(client_of(current_scheduler())):
+    with explaining_failures(current_client()):
         if unpublished(saved):
             result = Result.from_tree(saved or {})
         else:
