@@ -254,7 +254,7 @@ def _keep(estimator: _Estimator, parameters: dict[str, Any]) -> None:
     estimator.__dict__.update({name: v for name, v in parameters.items() if name != "self"})
 
 
-def _seed(random_state: Any, store: str | None) -> Any:
+def _seed(random_state: Any, store: object) -> Any:
     """None stands for a fresh seed, and a generator gives one."""
     if not isinstance(random_state, np.random.RandomState | np.random.Generator | None):
         return random_state

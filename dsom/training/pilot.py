@@ -29,10 +29,16 @@ class Pilot:
             offsets *= np.sqrt(block.weights / block.weights.mean())[:, None]
         self._spreads, self._axes = principal_axes(offsets)
 
-    def check_resolution(self, layout: Layout) -> None:
+    def check_resolution(self, layout: Layout, feature_weights: np.ndarray | None) -> None:
         """Refuse a value so far out that, beside it, all other rows are one point."""
         moments, encoding = self._survey.moments, self._encoding
-        if encoding.normalize or not 0 < np.median(np.abs(self._rows).max(axis=1)) < _FINEST:
+        # Nobody asks to tell apart rows that differ by rounding, or in features of no weight.
+        rounding = 1e-15 * np.abs(encoding.centre[encoding.kept]) * encoding.gain
+        if feature_weights is not None:
+            rounding[feature_weights[encoding.kept] == 0] = np.inf
+        offsets = np.abs(self._rows)
+        typical = np.median(offsets.max(axis=1, where=offsets > rounding, initial=0))
+        if encoding.normalize or not 0 < typical < _FINEST:
             return
         ends = np.stack([moments.low, moments.high])
         end, k = divmod(int(np.abs(encoding.encode(ends)[0]).argmax()), len(encoding.kept))

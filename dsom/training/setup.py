@@ -50,10 +50,12 @@ class Setup:
             self.survey.moments, block.values, self.layout, spec.scale, feature_weights, cosine
         )
         pilot = Pilot(block, self.survey, self.encoding)
-        pilot.check_resolution(self.layout)
+        pilot.check_resolution(self.layout, feature_weights)
         facts = pilot.facts(self.lattice.size)
         self.rule: Rule = RULES[spec.rule, spec.algorithm](spec, self.lattice, facts)
-        self._some_rows = self._present(block.values[:512])
+        self._some_rows = self._present(
+            block.values[: np.clip(2**20 // self.lattice.size, 64, 512)]
+        )
 
         if opened.start is not None:
             self.starts = [pilot.given_start(opened.start)]

@@ -229,3 +229,10 @@ def test_the_memory_that_parsing_took_is_given_back_before_training(tmp_path, mo
     monkeypatch.setattr("pyarrow.default_memory_pool", lambda: pool)
     with Inputs(opened):
         pool.release_unused.assert_called_once()
+
+
+def test_rows_that_tie_but_for_rounding_or_unweighted_features_are_no_sign_of_a_fill_value():
+    rows = np.where(normal(500, 6) > 0, 0.3, 0.1 + 0.2)
+    rows[:, 0], rows[::5, 1] = normal(500) / 100, 1
+    som = SOM((1, 2), schedule=Cooling(5, end=0.1), feature_weights=[0, 1, 1, 1, 1, 1]).fit(rows)
+    assert sorted(som.map_.hits.ravel()) == [100, 400]
