@@ -1,6 +1,7 @@
 """The service at scale: `streaming`, `scheduler` and `costs`. Name some, or all are run."""
 
 import math
+import os
 import sys
 import tempfile
 import time
@@ -55,6 +56,8 @@ def streaming(cluster):
     size = sum(file.stat().st_size for file in data.iterdir())
     print(f"{size / 1e9:.1f} GB of Parquet on two workers of 1 GB\n")
     run, output = cluster.folder / "run.zarr", cluster.folder / "units.parquet"
+    # As under a nanny, which these workers lack so that a death cannot go unnoticed.
+    os.environ["MALLOC_TRIM_THRESHOLD_"] = "65536"
     with start(cluster, "--memory-limit", "1GB"):
         found = [
             watch(cluster, "train", data, "--store", run, "--shape", "4x4", "--epochs", 2),

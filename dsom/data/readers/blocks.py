@@ -44,10 +44,13 @@ class Feed:
     in_memory: bool = False
     lazy: bool = False
     edges: list[int] | None = None  # set where not even an estimate of the length exists
+    cuts: Sequence[int] = ()  # where storage lets reads start and stop, if not anywhere
 
     @classmethod
     def of(cls, segments: list[Segment], **traits: Any) -> Feed:
-        return cls(sum(each.length for each in segments), lambda edges: segments, **traits)
+        *starts, length = accumulate((each.length for each in segments), initial=0)
+        cuts = [at + cut for at, s in zip(starts, segments, strict=True) for cut in s.cuts or ()]
+        return cls(length, lambda edges: segments, cuts=cuts, **traits)
 
     @classmethod
     def of_partitions(cls, partitions: Any, n_features: int, measure: bool) -> Feed:
@@ -72,6 +75,21 @@ def block_edges(n_rows: int, n_features: int) -> list[int]:
         size = min(32 * MB, math.isqrt(nbytes * 2 * MB))
         count = 2 * min(max(1, round(nbytes / size / 2)), n_rows // 2)
     return [n_rows * i // count for i in range(count + 1)]
+
+
+def _snapped(edges: list[int], cuts: Sequence[int]) -> list[int]:
+    """Edges moved to nearby cuts, where blocks are so many that their evenness matters little.
+
+    A read that two blocks share must wait in memory, which a streaming worker cannot spare.
+    """
+    if len(edges) <= 17 or not cuts:
+        return edges
+    moved = {edges[0], edges[-1]}
+    for edge in edges[1:-1]:
+        after = bisect_left(cuts, edge)
+        gap, cut = min((abs(cut - edge), cut) for cut in cuts[max(after - 1, 0) : after + 1])
+        moved.add(cut if gap <= edges[1] and after < len(cuts) else edge)
+    return sorted(moved)
 
 
 def chunk_cuts(length: int, chunk_rows: int, row_bytes: int) -> list[int] | None:
@@ -218,7 +236,7 @@ def cut_into_rows(
     weights = None
     if request.sample_weight is not None and not request.weight_column:
         weights = checked_weights(request.sample_weight, n_rows)
-    edges = feed.edges or block_edges(feed.length, layout.n_features)
+    edges = feed.edges or _snapped(block_edges(feed.length, layout.n_features), feed.cuts)
 
     def jobs() -> Iterator[tuple[Callable[..., Block], list[Any]]]:
         plan = [(partial(_assemble, p, convert, with_file), t) for p, t in _plan(feed, edges)]

@@ -2,6 +2,7 @@ from itertools import accumulate
 
 import dask
 import numpy as np
+import pandas as pd
 import pytest
 from dask.sizeof import sizeof
 from hypothesis import given
@@ -63,3 +64,14 @@ def test_workers_read_every_format(client, read, table, tmp_path, monkeypatch, s
     np.save("x.npy", frame.to_numpy())
     for X in "x.csv", "x.parquet", "x.nc", "x.zarr", "x.npy", frame:
         np.testing.assert_array_equal(read(open_rows(X)), frame)
+
+
+def test_many_blocks_end_where_row_groups_do(tmp_path, monkeypatch):
+    monkeypatch.setattr("dsom.data.readers.blocks.MB", 100)
+    values = np.random.default_rng(0).random((10_000, 2), np.float32)
+    pd.DataFrame(values, columns=["a", "b"]).to_parquet(tmp_path / "x.parquet", row_group_size=370)
+    rows = open_rows(tmp_path / "x.parquet")
+    assert len(rows.lengths) > 16
+    assert all(length % 370 == 0 for length in rows.lengths[:-1])
+    blocks = dask.compute(*rows.blocks)
+    np.testing.assert_array_equal(np.concatenate([block.values for block in blocks]), values)
