@@ -10,6 +10,7 @@ from dsom.lattice import Lattice
 
 _PRIOR_ROWS = 2  # a unit's spread counts for this many rows of its neighbours' spread
 _NARROWEST = 0.05  # width, as a share of the median one
+_WILD = 25  # times the squared distance within which 95% of rows lie
 _NEAREST = 16  # units that share a row while the common factor is fitted
 _PAIRS = 2**21  # of a row and a unit, held at once
 
@@ -29,7 +30,8 @@ class Density:
         else:
             both = np.column_stack([sums.squares, sums.hits])
             around = lattice.smooth(both, 1.0, "gaussian") if sigma else 0 * both
-            around += both.sum(axis=0) * (row / 10 / sums.hits.sum())
+            hit = sums.hits > 0
+            around += np.array([np.median(sums.squares[hit] / sums.hits[hit]), 1]) * (row / 10)
             squares, hits = (both + around * (_PRIOR_ROWS * row / around[:, 1:])).T
             priors, widths = sums.hits + row / 2, np.sqrt(squares / hits)
         floor = max(_NARROWEST * float(np.median(widths)), 1e-9)
@@ -45,6 +47,10 @@ class Density:
             return Density(self.priors, self.widths / np.sqrt(dims.mean()))
         squared, units, dims = squared[reachable], units[reachable], dims[reachable]
         ratios = np.minimum(squared / self.widths[units] ** 2, 1e200)
+        # One wild row would widen every kernel, so none counts as much farther than the others.
+        nearest = ratios.min(axis=1, keepdims=True)
+        if farthest := _WILD * np.quantile(nearest, 0.95):
+            ratios *= farthest / np.maximum(nearest, farthest)
         heights = np.log(self.priors[units]) - dims[:, None] * np.log(self.widths[units])
         variance = ratios.min(axis=1).sum() / dims.sum()
         for _ in range(30):

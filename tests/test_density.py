@@ -66,3 +66,11 @@ def test_validation_data_adds_its_likelihood_to_the_history(make):
 @pytest.mark.parametrize("rows", [np.ones((1, 3)), np.ones((50, 3)), np.eye(3).repeat(20, axis=0)])
 def test_degenerate_data_gives_finite_scores(make, rows):
     assert np.isfinite(make().fit(rows).score_samples(np.vstack([rows, rows + 1]))).all()
+
+
+@pytest.mark.parametrize("kind", [SOM, KMER])
+def test_one_wild_row_does_not_widen_the_density(kind):
+    rows, others = np.random.default_rng(1).normal(size=(2, 400, 4))
+    clean = kind((8, 8)).fit(rows).score(others)
+    rows[77, 0] = 1e4
+    assert kind((8, 8)).fit(rows).score(others) > clean - 0.3
