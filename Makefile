@@ -5,7 +5,6 @@ DEMO = build/demo
 
 demo: .venv-demo/installed
 	@mkdir -p $(DEMO)
-	@echo "Training on two workers. The first time, epoch 0 waits while they compile the kernels."
 	.venv-demo/bin/dsom train examples/mfeat.parquet --label digit --shape 12x12 --lattice hex \
 		--schedule udl --workers 2 --checkpoint-every 0.5 --store $(DEMO)/mfeat.zarr --overwrite
 	.venv-demo/bin/dsom report $(DEMO)/mfeat.zarr --data examples/mfeat.parquet \

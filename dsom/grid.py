@@ -9,7 +9,7 @@ from sklearn.model_selection import ParameterGrid
 
 from dsom.errors import InvalidValue
 from dsom.estimators import KMER, SOM, KMeans
-from dsom.spec import MAX_COMBINATIONS
+from dsom.spec import check_sweep_size
 from dsom.training import sweep as sweeping
 
 _ESTIMATORS: dict[str, Any] = {"som": SOM, "kmer": KMER, "kmeans": KMeans}
@@ -52,11 +52,7 @@ def sweep(
         combinations = ParameterGrid(grid)
     except (TypeError, ValueError) as error:
         raise InvalidValue(f"grid must give a list of values for each name: {error}") from None
-    if len(combinations) > MAX_COMBINATIONS:
-        raise InvalidValue(
-            f"{len(combinations):,} combinations is past the limit of {MAX_COMBINATIONS:,}; "
-            "split the grid"
-        )
+    check_sweep_size(len(combinations))
     chosen = {} if store is None else {"store": store}
     variants = [_variant(estimator, combination | chosen) for combination in combinations]
     known = {"rule", "shape", *(name for variant in variants for name in variant.get_params())}

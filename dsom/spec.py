@@ -165,3 +165,11 @@ class Spec(Settings):
         if self.rule == "kmer" and self.rho >= rows * cols:
             raise InvalidValue(f"rho={self.rho:g} must be below the number of units, {rows * cols}")
         return Lattice(rows, cols, self.lattice, self.toroidal)
+
+
+def check_sweep_size(combinations: int) -> None:
+    if combinations > MAX_COMBINATIONS:
+        raise InvalidValue(
+            f"{combinations:,} combinations is past the limit of {MAX_COMBINATIONS:,}; "
+            "split the grid"
+        )

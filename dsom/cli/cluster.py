@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from dsom.cli.summary import note
 from dsom.errors import DsomError, InvalidValue
 
 
@@ -56,6 +57,7 @@ def _embedded(workers: int) -> Any:
 
     if workers < 1:
         raise InvalidValue(f"--workers must be 1 or more, not {workers}")
+    note(f"Starting {workers} worker(s). After installing, the first job waits while they compile.")
     return LocalCluster(
         n_workers=workers,
         threads_per_worker=max(CPU_COUNT // workers, 1),

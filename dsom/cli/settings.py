@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import math
 import os
 import re
 import tomllib
@@ -13,7 +14,7 @@ import numpy as np
 from dsom.data.source import Source
 from dsom.errors import InvalidValue
 from dsom.schedule import Cooling, Monitor
-from dsom.spec import Spec
+from dsom.spec import Spec, check_sweep_size
 from dsom.training.job import Job
 
 Values = dict[str, Any]
@@ -88,6 +89,7 @@ def jobs_from(args: Namespace) -> list[Job]:
     values = _values(args)
     _refuse_unused(values, _several(values.get("rule", "som")))
     axes = {name: _several(values[name]) for name in sorted(_SWEPT & values.keys())}
+    check_sweep_size(math.prod(map(len, axes.values())))
     points = (dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values()))
     return [_job(values | point) for point in points]
 
