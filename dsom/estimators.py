@@ -68,7 +68,7 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
     def predict(self, X: Any) -> Any:
         """Each row's winner, ``row * cols + col``. Lazy for lazy input."""
-        return self._fitted_map().predict(X, self.device)
+        return self._fitted_map().predict(X)
 
     def fit_predict(self, X: Any, y: Any = None, **how: Any) -> Any:
         return self.fit(X, **how).predict(X)
@@ -121,7 +121,7 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         return tags
 
 
-_HOW_TO_RUN = ("feature_weights", "store", "checkpoint_every", "device", "overwrite")
+_HOW_TO_RUN = ("feature_weights", "store", "checkpoint_every", "overwrite")
 
 
 class SOM(_Estimator):
@@ -151,7 +151,6 @@ class SOM(_Estimator):
         store: Any = None,
         checkpoint_every: float = 10,
         overwrite: bool = False,
-        device: str = "cpu",
     ) -> None:
         _keep(self, locals())
 
@@ -184,7 +183,6 @@ class KMER(_Estimator):
         store: Any = None,
         checkpoint_every: float = 10,
         overwrite: bool = False,
-        device: str = "cpu",
     ) -> None:
         _keep(self, locals())
 
@@ -218,7 +216,6 @@ class KMeans(_Estimator):
         store: Any = None,
         checkpoint_every: float = 10,
         overwrite: bool = False,
-        device: str = "cpu",
     ) -> None:
         _keep(self, locals())
 

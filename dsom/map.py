@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,14 +13,12 @@ from dsom.card import card, thumbnail
 from dsom.data.apply import apply
 from dsom.data.encoding import Encoding, middle
 from dsom.data.layout import Layout
-from dsom.data.pieces import current_client
 from dsom.data.readers import open_rows
 from dsom.data.rows import Block
 from dsom.data.survey import infinity_error
 from dsom.density import Density
 from dsom.errors import DsomError, InvalidValue
 from dsom.kernels.chunk import Chunk, Units
-from dsom.kernels.devices import check_device, chunk_class
 from dsom.kernels.frame import Frame, choose_frame, principal_axes, squared_distances
 from dsom.lattice import Lattice
 
@@ -85,10 +83,9 @@ class Map:
         """(units, kept features): the weights in working units."""
         return self.encoding.encode(self.weights.reshape(self.lattice.size, -1))[0]
 
-    def predict(self, X: Any, device: str = "cpu") -> Any:
+    def predict(self, X: Any) -> Any:
         """Each row's winner, ``row * cols + col``, or -1 if it has no value. Lazy if `X` is."""
-        check_device(device, current_client())
-        return self._per_row(X, partial(self._winners, device), np.int64, "unit")
+        return self._per_row(X, self._winners, np.int64, "unit")
 
     def transform(self, X: Any) -> Any:
         """Each row's distances to all units, in scaled units."""
@@ -109,7 +106,7 @@ class Map:
             rule=self.rule, lattice=self.lattice.kind, toroidal=int(self.lattice.toroidal)
         )
 
-    def prepare(self, block: Block, device: str = "cpu") -> tuple[Chunk, Units]:
+    def prepare(self, block: Block) -> tuple[Chunk, Units]:
         """A block of later input as a chunk, and the units to search it with."""
         encoding, points = self.encoding, self.points
         if (centre := self._far_centre(block)) is not None:
@@ -120,14 +117,12 @@ class Map:
         if len(rows) >= _FEW_ROWS:
             some = np.nan_to_num(rows[:: len(rows) // 64])
             frame = choose_frame(self._axes, some, points.astype(np.float32), len(points))
-        chunk = chunk_class(device).prepare(rows, block.weights, frame, complete)
+        chunk = Chunk.prepare(rows, block.weights, frame, complete)
         return chunk, Units.of(points, frame)
 
-    def nearest(
-        self, block: Block, rank: int = 1, device: str = "cpu"
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def nearest(self, block: Block, rank: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """(rows, rank): a block's nearest units, and their distances in scaled units."""
-        chunk, units = self.prepare(block, device)
+        chunk, units = self.prepare(block)
         winners, distances = chunk.nearest(units, rank)
         return winners, distances * self.encoding.unit
 
@@ -140,8 +135,8 @@ class Map:
         rows, _ = self._encode(block, self.encoding, np.float64)
         return self.require_density().log_density(rows, self.points, self.encoding.volume)
 
-    def _winners(self, device: str, block: Block) -> np.ndarray:
-        return self.nearest(block, 1, device)[0][:, 0]
+    def _winners(self, block: Block) -> np.ndarray:
+        return self.nearest(block)[0][:, 0]
 
     def _distances(self, block: Block) -> np.ndarray:
         rows, _ = self._encode(block, self.encoding, np.float64)

@@ -14,7 +14,7 @@ MAX_UNITS = 1_000_000
 MAX_FEATURES = 10_000_000
 MAX_COMBINATIONS = 10_000  # in a sweep
 
-_BATCH = {"sample weights", "data larger than one worker", "device='cuda'"}
+_BATCH = {"sample weights", "data larger than one worker"}
 SUPPORT: dict[tuple[str, str], set[str]] = {
     ("som", "batch"): {*_BATCH, "missing values", "metric='cosine'"},
     ("som", "sequential"): {"metric='cosine'"},

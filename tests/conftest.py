@@ -1,9 +1,6 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from dsom.errors import DsomError
-from dsom.kernels.devices import chunk_class
-
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -24,13 +21,3 @@ def client():
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
     ) as client:
         yield client
-
-
-@pytest.fixture(scope="session", params=["cpu", "cuda"])
-def device(request):
-    """Each device that the batch rules can run on here."""
-    try:
-        chunk_class(request.param)
-    except DsomError as error:
-        pytest.skip(str(error))
-    return request.param

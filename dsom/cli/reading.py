@@ -63,7 +63,6 @@ def predict_options(parser: ArgumentParser) -> None:
     parser.add_argument("--carry", nargs="+", action="extend", default=[], help=carry)
     parser.add_argument("--header", choices=["yes", "no"], help="If not as in training.")
     parser.add_argument("--checkpoint", help=_CHECKPOINT)
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     cluster_options(parser)
 
 
@@ -72,7 +71,6 @@ def predict(args: Namespace) -> None:
     from dsom.data.readers import open_rows
     from dsom.data.source import Source, without_credentials
     from dsom.data.writers import write_table
-    from dsom.kernels.devices import check_device
     from dsom.training.cluster import check_data_is_shared, explaining_failures
 
     run = open_run(args.run)
@@ -83,20 +81,19 @@ def predict(args: Namespace) -> None:
     passengers = open_rows(source, layout=trained.layout).passengers
     rows = open_rows(source, layout=trained.layout, carry=[*passengers, *args.carry])
     with cluster(args) as client, explaining_failures(client), progress_display():
-        check_device(args.device, client)
         if client:
             check_data_is_shared(client, rows.paths)
-        frames = as_tasks(rows, partial(_table, trained, args.device))
+        frames = as_tasks(rows, partial(_table, trained))
         with placing_infinity(rows):
             write_table(frames, args.output, rows=rows, overwrite=args.overwrite)
     print(without_credentials(args.output))
 
 
-def _table(trained: "Map", device: str, block: "Block") -> Any:
+def _table(trained: "Map", block: "Block") -> Any:
     import numpy as np
     import pandas as pd
 
-    unit, distance = (column[:, 0] for column in trained.nearest(block, 1, device))
+    unit, distance = (column[:, 0] for column in trained.nearest(block))
     row, col = (np.where(unit < 0, -1, part) for part in np.divmod(unit, trained.shape[1]))
     columns = {"unit": unit, "row": row, "col": col, "distance": distance}
     for name, values in () if block.extras is None else block.extras.items():

@@ -27,7 +27,6 @@ _CHOICES = {
     "schedule": ["auto", "udl", "ov"],
     "scale": ["auto", "none", "standard", "range"],
     "header": ["yes", "no"],
-    "device": ["cpu", "cuda"],
 } | {
     name: list(get_args(field.annotation))
     for name, field in Spec.model_fields.items()
@@ -54,7 +53,6 @@ _RUN = {
     "sample_weight": "The column that weights each row.",
     "feature_weights": "NAME=WEIGHT for some features, or a .npy file with one for each.",
     "checkpoint_every": "Seconds between checkpoints: 10 by default, 0 for every epoch.",
-    "device": "Where chunks are searched.",
     "overwrite": "Replace the run in the store, once the new job is known to be sound.",
 }
 _GROUPS = {"run": _RUN, "data": _READING, "map": _MAP, "monitoring": _MONITORING}

@@ -5,10 +5,8 @@ reported in them. *Working* units are those, centred and divided by a power of t
 extent, so that float32 serves whatever the data's offset and size.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -77,9 +75,7 @@ class Encoding:
         """What each feature multiplies a density by, on the way back to the data's units."""
         return np.ones_like(self.gain) if self.normalize else self.gain
 
-    def encode(
-        self, values: np.ndarray, dtype: type = np.float64, empty: Callable[..., Any] = np.empty
-    ) -> tuple[np.ndarray, bool]:
+    def encode(self, values: np.ndarray, dtype: type = np.float64) -> tuple[np.ndarray, bool]:
         """Rows in working units, and whether every value is finite."""
         if len(self.kept) < len(self.centre):
             values = np.take(values, self.kept, axis=1)
@@ -88,7 +84,7 @@ class Encoding:
             encoded = (values - centre) * self.gain
             finite = bool(np.isfinite(encoded).all())
         else:
-            encoded = empty(values.shape, dtype)
+            encoded = np.empty(values.shape, dtype)
             gain = read_only(self.gain)
             bad = [shift_and_scale(slab, centre, gain, encoded[run]) for run, slab in slabs(values)]
             finite = not any(bad)

@@ -55,7 +55,6 @@ def stored_job(store: RunStore) -> Job:
         arrays.get("feature_weights"),
         store.location,
         origin["checkpoint_every"],
-        origin["device"],
     )
 
 

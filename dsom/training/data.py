@@ -16,7 +16,6 @@ from dsom.data.rows import Block, Rows
 from dsom.data.survey import Survey, unchanged, usable_rows
 from dsom.errors import InvalidValue
 from dsom.kernels.chunk import Chunk
-from dsom.kernels.devices import CUDA_CHUNK_BYTES, allocator, chunk_class, join_on_gpu
 from dsom.kernels.frame import Frame
 from dsom.training.memory import Memory
 
@@ -86,7 +85,6 @@ class Surveyed:
         self,
         encoding: Encoding,
         frame: Frame,
-        device: str,
         positions: np.ndarray | None = None,
         as_one: bool = False,
         beside: int = 0,
@@ -106,10 +104,7 @@ class Surveyed:
         if blocks is not self.blocks:
             wanted = 1 if as_one else len(block_edges(n_rows, n_features)) - 1
             blocks = blocks.join("gather", _concatenate, -(-len(blocks) // wanted))
-        chunks = blocks.map("prepare", partial(prepare_chunk, encoding, frame, device))
-        if device == "cuda":
-            wanted = -(-4 * n_rows * n_features // CUDA_CHUNK_BYTES)
-            chunks = chunks.join("join", join_on_gpu, -(-len(chunks) // wanted))
+        chunks = blocks.map("prepare", partial(prepare_chunk, encoding, frame))
         width = frame.width(n_features) * (2 if len(self.survey.gaps) else 1)
         nbytes = 4 * n_rows * (n_features + width + 2)
         if as_one or self.memory.holds(nbytes + beside):
@@ -139,9 +134,9 @@ class Surveyed:
         return self.blocks[touched].map("select", _select, local, among)
 
 
-def prepare_chunk(encoding: Encoding, frame: Frame, device: str, block: Block) -> Chunk:
-    rows, complete = encoding.encode(block.values, np.float32, allocator(device))
-    return chunk_class(device).prepare(rows, block.weights, frame, complete)
+def prepare_chunk(encoding: Encoding, frame: Frame, block: Block) -> Chunk:
+    rows, complete = encoding.encode(block.values, np.float32)
+    return Chunk.prepare(rows, block.weights, frame, complete)
 
 
 def _select(block: Block, rows: np.ndarray, directional: bool | None) -> Block:

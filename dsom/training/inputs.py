@@ -13,7 +13,6 @@ from dsom.data.pieces import current_client
 from dsom.data.readers import open_rows
 from dsom.data.rows import Rows
 from dsom.errors import InvalidValue
-from dsom.kernels.devices import check_device
 from dsom.kernels.frame import Frame
 from dsom.training.data import Chunks, Surveyed
 from dsom.training.job import Job
@@ -42,7 +41,6 @@ class Opened:
         """For a job whose data is open already."""
         spec, layout = job.spec, rows.layout
         client = current_client()
-        check_device(job.device, client)
         if spec.shape or rows.n_rows:
             lattice = spec.lattice_for(rows.n_rows or 0)
             Memory(client).check_map(spec, lattice.size, layout.n_features)
@@ -93,16 +91,14 @@ class Inputs:
     ) -> Chunks:
         """The training rows at these sorted `positions`, or all, which a lone job needs last."""
         as_one = job.spec.algorithm == "sequential"
-        key = digest(encoding.centre, encoding.factor, frame.axes, positions), job.device, as_one
+        key = digest(encoding.centre, encoding.factor, frame.axes, positions), as_one
         with self._lock:
             if key not in self._chunks:
                 last = positions is None and not self._shared
                 if last:
                     self._release_chunks()
                 beside = sum(chunks.nbytes for chunks in self._chunks.values())
-                self._chunks[key] = self.training.chunks(
-                    encoding, frame, job.device, positions, as_one, beside
-                )
+                self._chunks[key] = self.training.chunks(encoding, frame, positions, as_one, beside)
                 if last:
                     self._release_blocks()
             return self._chunks[key]

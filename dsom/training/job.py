@@ -20,7 +20,6 @@ class Job:
     feature_weights: Any = None
     store: str | None = None
     checkpoint_every: float = 10
-    device: str = "cpu"
     overwrite: bool = False
 
     def __post_init__(self) -> None:
@@ -31,8 +30,6 @@ class Job:
             raise InvalidValue("init must be 'pca', 'sample' or an array (rows, cols, features)")
         if self.sample_weight is not None:
             self.spec.require("sample weights")
-        if self.device == "cuda":
-            self.spec.require("device='cuda'")
 
     def origin(self) -> dict[str, Any]:
         """Where the data was and how the job ran: what a resume needs beside the settings."""
@@ -42,5 +39,4 @@ class Job:
             "validation": self.validation and (self.validation.describe() or "in memory"),
             "sample_weight": weight if isinstance(weight, str | None) else True,
             "checkpoint_every": self.checkpoint_every,
-            "device": self.device,
         }

@@ -141,7 +141,7 @@ class Setup:
         return drawn[:n_held], np.sort(drawn[n_held:])
 
     def _hold_out(self, block: Block) -> HeldOut:
-        chunk = prepare_chunk(self.encoding, self.rule.facts.frame, "cpu", block)
+        chunk = prepare_chunk(self.encoding, self.rule.facts.frame, block)
         rows = self._present(block.values) if self.inputs.validation else np.empty((0, 0))
         row = self.survey.weight / self.survey.n_usable
         return HeldOut(chunk, rows, self.encoding.volume, row)

@@ -14,12 +14,12 @@ from tests.rules.test_som import lattices, ranges, seeds, widths
 
 
 @given(lattices.filter(lambda g: np.prod(g["shape"]) > 3), ranges, widths, st.integers(1, 3), seeds)
-def test_an_epoch_is_the_batch_rule(device, grid, sigma, n_features, rho, seed):
+def test_an_epoch_is_the_batch_rule(grid, sigma, n_features, rho, seed):
     # With 6 rows to a unit, the radii's tolerance is under one row, so the active sets are fixed.
     rng, n_units = np.random.default_rng(seed), np.prod(grid["shape"])
     rows, units = rng.normal(size=(6 * n_units, n_features)), rng.normal(size=(n_units, n_features))
     start, schedule = units.reshape(*grid["shape"], -1), Cooling(1, sigma, sigma)
-    kmer = KMER(**grid, rho=rho, init=start, schedule=schedule, device=device).fit(rows)
+    kmer = KMER(**grid, rho=rho, init=start, schedule=schedule).fit(rows)
 
     radii = references.radii_holding(rows, units, 6 * rho)
     pulls = references.neighborhood(sigma=sigma, **grid)
@@ -29,10 +29,10 @@ def test_an_epoch_is_the_batch_rule(device, grid, sigma, n_features, rho, seed):
     assert kmer.history_.overlap_variability[0] == pytest.approx(overlap.std() / overlap.mean())
 
 
-def test_steps_carry_over_between_epochs_and_radii_belong_to_the_final_weights(device):
+def test_steps_carry_over_between_epochs_and_radii_belong_to_the_final_weights():
     rng = np.random.default_rng(0)
     rows, units = rng.normal(size=(120, 4)) * [1, 2, 3, 4], rng.normal(size=(12, 4))
-    kmer = KMER(init=units.reshape(3, 4, 4), schedule=Cooling(6, 1, 0.7), device=device).fit(rows)
+    kmer = KMER(init=units.reshape(3, 4, 4), schedule=Cooling(6, 1, 0.7)).fit(rows)
     pulls_at = partial(references.neighborhood, (3, 4))
     expected = references.batch_kmer(rows, units, 20, pulls_at, np.geomspace(1, 0.7, 6))
     assert_allclose(kmer.weights_.reshape(12, 4), expected, atol=1e-3)
@@ -57,9 +57,9 @@ def assert_equiprobable(kmer, rows):
 
 @pytest.mark.parametrize("unit", [1, 1e4])
 @pytest.mark.parametrize(("n_features", "rho"), [(2, 2), (10, 0.7), (50, 5), (649, 2)])
-def test_units_are_active_equally_often_even_on_unseen_rows(device, n_features, rho, unit):
+def test_units_are_active_equally_often_even_on_unseen_rows(n_features, rho, unit):
     rows, unseen = np.split(clusters(8000, n_features) * unit, 2)
-    kmer = KMER((4, 4), rho=rho, schedule=Cooling(20, end=0.4), device=device).fit(rows)
+    kmer = KMER((4, 4), rho=rho, schedule=Cooling(20, end=0.4)).fit(rows)
     assert_equiprobable(kmer, rows)
     assert_equiprobable(kmer, unseen)
     assert_allclose(kmer.history_.mean_active, rho, rtol=0.1)
@@ -90,10 +90,10 @@ SKEWED = {
 
 
 @pytest.mark.parametrize("draw", SKEWED.values(), ids=SKEWED)
-def test_at_a_wide_range_weights_settle_on_the_median(device, draw):
+def test_at_a_wide_range_weights_settle_on_the_median(draw):
     rows = draw(np.random.default_rng(0), 4000)[:, None]
     for epochs in (60, 61):
-        kmer = KMER((1, 2), rho=0.01, schedule=Cooling(epochs, 1e3, 1e3), device=device).fit(rows)
+        kmer = KMER((1, 2), rho=0.01, schedule=Cooling(epochs, 1e3, 1e3)).fit(rows)
         low, high = np.quantile(rows, [0.47, 0.53]) + np.array([-1e-3, 1e-3]) * (
             np.median(rows) == 0
         )
@@ -101,12 +101,10 @@ def test_at_a_wide_range_weights_settle_on_the_median(device, draw):
 
 
 @pytest.mark.parametrize("draw", SKEWED.values(), ids=SKEWED)
-def test_at_a_steady_range_weights_come_to_rest(device, draw):
+def test_at_a_steady_range_weights_come_to_rest(draw):
     rng = np.random.default_rng(0)
     rows = np.column_stack([draw(rng, 2000), draw(rng, 2000)])
-    one, next_ = (
-        KMER((4, 4), schedule=Cooling(n, 1, 1), device=device).fit(rows) for n in (80, 81)
-    )
+    one, next_ = (KMER((4, 4), schedule=Cooling(n, 1, 1)).fit(rows) for n in (80, 81))
     assert np.abs(next_.weights_ - one.weights_).mean() < 2e-3 * rows.std()
 
 

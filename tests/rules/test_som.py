@@ -20,9 +20,9 @@ widths = st.sampled_from([1, 2, 5, 17, 140])
 seeds = st.integers(0, 1000)
 
 
-def one_epoch(rows, units, sigma, grid, device, sample_weight=None, **settings):
+def one_epoch(rows, units, sigma, grid, sample_weight=None, **settings):
     start = units.reshape(*grid["shape"], -1)
-    som = SOM(**grid, init=start, schedule=Cooling(1, sigma, sigma), device=device, **settings)
+    som = SOM(**grid, init=start, schedule=Cooling(1, sigma, sigma), **settings)
     return som.fit(rows, sample_weight=sample_weight).weights_.reshape(units.shape)
 
 
@@ -32,35 +32,35 @@ def sample(grid, n_features, seed):
 
 
 @given(lattices, ranges, widths, seeds)
-def test_an_epoch_is_kohonens_batch_rule(device, grid, sigma, n_features, seed):
+def test_an_epoch_is_kohonens_batch_rule(grid, sigma, n_features, seed):
     rows, units = sample(grid, n_features, seed)
     expected = references.batch_som(rows, units, references.neighborhood(sigma=sigma, **grid))
-    assert_allclose(one_epoch(rows, units, sigma, grid, device), expected, atol=1e-5)
+    assert_allclose(one_epoch(rows, units, sigma, grid), expected, atol=1e-5)
 
 
 @given(lattices, ranges, st.sampled_from([3, 17, 140]), seeds)
-def test_an_epoch_weighs_rows_and_skips_missing_values(device, grid, sigma, n_features, seed):
+def test_an_epoch_weighs_rows_and_skips_missing_values(grid, sigma, n_features, seed):
     rows, units = sample(grid, n_features, seed)
     rng = np.random.default_rng(seed)
     rows[:, 1:][rng.random(rows[:, 1:].shape) < 0.2] = np.nan
     weight = rng.choice([0, 0.25, 1, 7], len(rows))
     pulls = references.neighborhood(sigma=sigma, **grid)
     expected = references.batch_som(rows, units, pulls, weight)
-    assert_allclose(one_epoch(rows, units, sigma, grid, device, weight), expected, atol=1e-5)
+    assert_allclose(one_epoch(rows, units, sigma, grid, weight), expected, atol=1e-5)
 
 
 @given(lattices, ranges, st.sampled_from([3, 17, 140]), seeds)
-def test_a_cosine_epoch_is_the_batch_rule_on_the_sphere(device, grid, sigma, n_features, seed):
+def test_a_cosine_epoch_is_the_batch_rule_on_the_sphere(grid, sigma, n_features, seed):
     rows, units = sample(grid, n_features, seed)
     pulls = references.neighborhood(sigma=sigma, **grid)
     expected = references.batch_som(references.on_sphere(rows), references.on_sphere(units), pulls)
-    trained = one_epoch(rows, units, sigma, grid, device, metric="cosine")
+    trained = one_epoch(rows, units, sigma, grid, metric="cosine")
     assert_allclose(references.on_sphere(trained), references.on_sphere(expected), atol=1e-5)
 
 
-def test_history_describes_each_epoch_before_its_update_and_the_map_its_final_weights(device):
+def test_history_describes_each_epoch_before_its_update_and_the_map_its_final_weights():
     rows, units = sample({"shape": (4, 5)}, 6, seed=0)
-    som = SOM(init=units.reshape(4, 5, 6), schedule=Cooling(5, 2, 0.5), device=device).fit(rows)
+    som = SOM(init=units.reshape(4, 5, 6), schedule=Cooling(5, 2, 0.5)).fit(rows)
     for epoch in range(5):
         sigma, apart = 2 * 0.25 ** (epoch / 4), references.distances(rows, units)
         row = som.history_.isel(epoch=epoch)
@@ -75,9 +75,9 @@ def test_history_describes_each_epoch_before_its_update_and_the_map_its_final_we
     assert_array_equal(som.map_.hits.ravel(), np.bincount(apart.argmin(1), minlength=20))
 
 
-def test_kmeans_is_lloyds_rule_run_until_it_settles(device):
+def test_kmeans_is_lloyds_rule_run_until_it_settles():
     rows, centres = sample({"shape": (1, 6)}, 4, seed=1)
-    kmeans = KMeans(6, init=centres, tol=0, device=device).fit(rows)
+    kmeans = KMeans(6, init=centres, tol=0).fit(rows)
     for _ in range(100):
         centres = references.batch_som(rows, centres, np.eye(6))
     apart = references.distances(rows, centres)
@@ -87,9 +87,9 @@ def test_kmeans_is_lloyds_rule_run_until_it_settles(device):
     assert kmeans.n_iter_ < 100
 
 
-def test_kmeans_keeps_its_best_start(device):
+def test_kmeans_keeps_its_best_start():
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(12, 3)).repeat(30, axis=0) * 10 + rng.normal(size=(360, 3))
-    inertias = [KMeans(12, n_init=n, device=device).fit(rows).inertia_ for n in (1, 2, 5, 20)]
+    inertias = [KMeans(12, n_init=n).fit(rows).inertia_ for n in (1, 2, 5, 20)]
     assert inertias == sorted(inertias, reverse=True)
     assert inertias[-1] < inertias[0]

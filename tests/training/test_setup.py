@@ -78,16 +78,16 @@ def test_weights_are_finite(rule, algorithm, rows, settings):
     assert np.isfinite(rule(algorithm=algorithm, **settings).fit(rows).weights_).all()
 
 
-def test_float32_far_from_the_origin_gets_the_winners_of_float64(device):
+def test_float32_far_from_the_origin_gets_the_winners_of_float64():
     rows = (normal(5000, 20) + 101_325).astype(np.float32)
-    som = SOM((6, 6), schedule=Cooling(6, end=0.5), device=device).fit(rows)
+    som = SOM((6, 6), schedule=Cooling(6, end=0.5)).fit(rows)
     winners = references.distances(rows, som.weights_.reshape(36, 20)).argmin(axis=1)
     assert_array_equal(som.predict(rows), winners)
     assert_array_equal(som.map_.hits.ravel(), np.bincount(winners, minlength=36))
 
 
-def test_counts_are_exact_past_float32_and_int32(device):
-    som = SOM((1, 1), schedule=Cooling(1), device=device)
+def test_counts_are_exact_past_float32_and_int32():
+    som = SOM((1, 1), schedule=Cooling(1))
     assert som.fit(np.zeros((2**24 + 1, 1), np.float32)).map_.hits.item() == 2**24 + 1
     heavy = [2**30 + 1, 2**30, 2**30]
     assert som.fit(normal(3, 1), sample_weight=heavy).map_.hits.item() == sum(heavy)

@@ -1,1 +1,0 @@
-"""A chunk's statistics on an NVIDIA GPU: Triton kernels over PyTorch's memory and sorting."""
