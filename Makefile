@@ -24,8 +24,10 @@ lint: .venv/installed
 bench: BENCH = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/python -m
 bench: .venv/installed .venv-peers/installed .venv-somoclu/installed
 	$(BENCH) benchmarks.peers --plot docs/peers.png
+	$(BENCH) benchmarks.peers --sequential
 	$(BENCH) benchmarks.epochs
 	$(BENCH) benchmarks.scaling
+	$(BENCH) benchmarks.startup
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -26,6 +26,13 @@ def dsom_default(X, start, setting):
     return dsom.SOM(start.shape[:2]).fit(X).weights_
 
 
+def dsom_sequential(X, start, setting):
+    import dsom
+
+    schedule = dsom.Cooling(EPOCHS)
+    return dsom.SOM(start.shape[:2], schedule=schedule, algorithm="sequential").fit(X).weights_
+
+
 def fastersom(X, start, batch_size):
     from fastersom import SOM
 
@@ -102,6 +109,7 @@ SOMS = {
     xpysom: ([0, 256, 1024], 8),
     somoclu: ([None], 8),
     minisom: ([None], 4),
+    dsom_sequential: ([None], 2),
 }
 KMEANS = {dsom_kmeans: ([None], np.inf), faiss: ([None], np.inf), sklearn: (["lloyd"], np.inf)}
 

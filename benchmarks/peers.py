@@ -11,11 +11,12 @@ import numpy as np
 from scipy.stats import gmean
 
 import dsom
-from benchmarks.contenders import KMEANS, SOMS
+from benchmarks.contenders import EPOCHS, KMEANS, SOMS
 from benchmarks.floor import print_table
 from benchmarks.workloads import UNSEEN, WORKLOADS
 
 PEERS = ("fastersom", "xpysom", "somoclu", "minisom")
+SEQUENTIAL = ("dsom_sequential", "minisom")
 
 
 def principal_plane(X, shape):
@@ -26,7 +27,7 @@ def principal_plane(X, shape):
     return np.float32(sample.mean(axis=0) + grid * lengths[:2] / len(sample) ** 0.5 @ axes[:2])
 
 
-def compete(X, shape, pythons):
+def compete(X, shape, pythons, names):
     results = {}
     with tempfile.TemporaryDirectory() as folder:
         chosen = np.random.default_rng(0).choice(len(X), np.prod(shape), replace=False)
@@ -36,7 +37,7 @@ def compete(X, shape, pythons):
             ("centres", X[chosen]),
         ):
             np.save(f"{folder}/{name}.npy", array)
-        for name in (fit.__name__ for fit in SOMS | KMEANS):
+        for name in names:
             python = sys.executable if "dsom" in name else pythons.get(name, pythons["peers"])
             if not Path(python).exists():
                 continue
@@ -98,12 +99,22 @@ def main():
     parser.add_argument("--peers", default=".venv-peers/bin/python")
     parser.add_argument("--somoclu", default=".venv-somoclu/bin/python", help="it needs NumPy 1")
     parser.add_argument("--plot", help="a PNG file to write")
+    parser.add_argument("--sequential", action="store_true", help="only that rule, and MiniSom")
     parser.add_argument("--quick", action="store_true")
     args = parser.parse_args()
     pythons = {"peers": args.peers, "somoclu": args.somoclu}
+    if args.sequential:
+        rows = []
+        for name, (make, shape) in list(WORKLOADS.items())[:3]:
+            found = compete(X := make(), shape, pythons, SEQUENTIAL)
+            ours, theirs = (EPOCHS * len(X) / found[each]["seconds"] for each in SEQUENTIAL)
+            rows.append([name, f"{ours:,.0f}", f"{theirs:,.0f}", ours / theirs])
+        print_table(["workload", "dsom, rows a second", "MiniSom", "times faster"], rows)
+        return
+    names = [fit.__name__ for fit in SOMS | KMEANS if fit.__name__ != SEQUENTIAL[0]]
     results = {
         name: compete(
-            make(2000) if args.quick else make(), (6, 6) if args.quick else shape, pythons
+            make(2000) if args.quick else make(), (6, 6) if args.quick else shape, pythons, names
         )
         for name, (make, shape) in (WORKLOADS | UNSEEN).items()
     }

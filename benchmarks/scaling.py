@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 
 import numpy as np
@@ -14,6 +15,7 @@ from distributed import Client
 import dsom
 from benchmarks.floor import best_time, print_table
 from benchmarks.workloads import catalogue, fashion, mixture, uniform
+from dsom.training.train import train
 
 FIXED = dsom.Cooling(20)
 
@@ -27,7 +29,6 @@ def on_workers(n_workers, fit, warm_up):
 
 def clusters(shrink):
     rows = []
-    rounds = dsom.Monitor("udl", width=4, max_runs=4)
     for name, estimator, X in [
         ("uniform, 1M x 64, 32 x 32", dsom.SOM((32, 32), schedule=FIXED), uniform(10**6 // shrink)),
         (
@@ -36,11 +37,6 @@ def clusters(shrink):
             mixture(4 * 10**6 // shrink),
         ),
         ("monitored, mixture", dsom.SOM((20, 20)), mixture(500_000 // shrink)),
-        (
-            "a whole fit with one round of four sequential runs",
-            dsom.SOM((20, 20), schedule=rounds, algorithm="sequential"),
-            mixture(20_000 // shrink),
-        ),
     ]:
         with tempfile.TemporaryDirectory() as folder:
             np.save(path := f"{folder}/data.npy", X)
@@ -50,6 +46,23 @@ def clusters(shrink):
         rows.append([name, threads, one, two, two / threads, one / two])
     header = ["2 threads, s", "1 worker, s", "2 workers, s", "2 workers / threads", "1 / 2 workers"]
     print_table(["fit from a .npy file", *header], rows)
+
+
+def rounds(shrink):
+    X, schedule = mixture(20_000 // shrink), dsom.Monitor("udl", width=4, max_runs=4)
+    som = dsom.SOM((20, 20), schedule=schedule, algorithm="sequential")
+    seconds = []
+
+    def timed_round():
+        seen = []
+        train(som.job(X), lambda now: now.get("round") and seen.append(time.perf_counter()))
+        seconds.append(seen[-1] - seen[0])
+
+    for n_workers in (1, 2):
+        on_workers(n_workers, timed_round, partial(som.fit, X[:400]))
+    one, two = min(seconds[:2]), min(seconds[2:])
+    header = ["a round of four sequential runs", "1 worker, s", "2 workers, s", "1 / 2 workers"]
+    print_table(header, [[f"mixture, {len(X):,} rows, 20 x 20", one, two, one / two]])
 
 
 GROW = """
@@ -102,7 +115,7 @@ def inputs(shrink):
 
 
 if __name__ == "__main__":
-    for benchmark in (clusters, growth, inputs):
-        if benchmark.__name__ in sys.argv or not {"clusters", "growth", "inputs"} & {*sys.argv}:
-            benchmark(50 if "--quick" in sys.argv else 1)
-            print()
+    every = clusters, rounds, growth, inputs
+    for benchmark in [each for each in every if each.__name__ in sys.argv] or every:
+        benchmark(50 if "--quick" in sys.argv else 1)
+        print()
