@@ -61,7 +61,7 @@ def sweep(
         for setup in setups.values():
             if setup.job.store and check_store(store := RunStore(setup.job.store), setup.opened):
                 check_against_run(store, setup)
-        rows = {name: _varied(setup, list(setups.values())) for name, setup in setups.items()}
+        rows = _varied(runs)
         with closing(_side_by_side(setups, listener)) as finished:
             for name, result in finished:
                 rows[name] |= _measure(result.map, inputs, rank_by)
@@ -168,9 +168,11 @@ def _as_rows(blocks: Pieces, inputs: Inputs) -> Rows:
     return Rows(inputs.layout, None, 0, None, lazy=False, make_blocks=lambda: tasks)
 
 
-def _varied(setup: Setup, among: list[Setup]) -> dict[str, Any]:
-    """Its settings that others do not share."""
-    own, *others = (each.opened.settings() for each in (setup, *among))
-    own["shape"] = own["shape"] and tuple(own["shape"])
-    varied = [name for name in own if any(other[name] != others[0][name] for other in others)]
-    return {name: str(setup.spec.schedule) if name == "schedule" else own[name] for name in varied}
+def _varied(runs: dict[str, Opened]) -> dict[str, dict[str, Any]]:
+    """For each run, the settings that the runs do not all share."""
+    settings = {run: opened.settings() for run, opened in runs.items()}
+    first, *others = settings.values()
+    varied = [name for name in first if any(other[name] != first[name] for other in others)]
+    for run, own in settings.items():
+        own.update(shape=runs[run].job.spec.shape, schedule=str(runs[run].job.spec.schedule))
+    return {run: {name: own[name] for name in varied} for run, own in settings.items()}
