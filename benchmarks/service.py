@@ -17,7 +17,7 @@ import dsom
 from benchmarks.floor import best_time, print_table
 from benchmarks.processes import Processes, until
 from benchmarks.workloads import catalogue
-from dsom.data.pieces import Pieces, add, current_scheduler
+from dsom.data.pieces import FAN_IN, Pieces, add, current_scheduler
 
 QUICK = "--quick" in sys.argv
 MB = 1e6
@@ -95,7 +95,7 @@ def costs(cluster, rows=10**9, features=16, shape=(40, 40), cores=256):
     cpu_seconds(1)
     per_row = (cpu_seconds(22) - cpu_seconds(2)) / 20 / len(sample)
     statistic = np.ones((math.prod(shape), features + 2))
-    merge = best_time(partial(add, *[statistic] * 8), 20)
+    merge = best_time(partial(add, *[statistic] * FAN_IN), 20)
     found = []
     with start(cluster):
         server = psutil.Process(cluster.scheduler.pid)
@@ -111,12 +111,13 @@ def costs(cluster, rows=10**9, features=16, shape=(40, 40), cores=256):
     chunks = len(block_edges(rows, features)) - 1
     parts = {
         "tasks": math.ceil(chunks / cores) * rows / chunks * per_row,
-        "merging, over 1 GB/s links": math.ceil(math.log(chunks, 8))
-        * (merge + 7 * statistic.nbytes / 1e9),
+        "merging, over 1 GB/s links": math.ceil(math.log(chunks, FAN_IN))
+        * (merge + (FAN_IN - 1) * statistic.nbytes / 1e9),
         "scheduling": chunks * found[-1][2] / 1e3,
     }
     print(
-        f"\nMeasured: {1e9 * per_row:.0f} ns of CPU a row, {1e3 * merge:.2f} ms to merge eight.\n"
+        f"\nMeasured: {1e9 * per_row:.0f} ns of CPU a row, "
+        f"{1e3 * merge:.2f} ms to merge {FAN_IN}.\n"
         f"Estimate: an epoch of {rows:,} x {features} on {shape[0]} x {shape[1]}, "
         f"in {chunks:,} chunks in memory, on {cores} cores\n"
     )

@@ -18,6 +18,7 @@ from dsom.data.layout import listing
 from dsom.data.source import as_names
 from dsom.errors import InvalidValue
 from dsom.map import Map
+from dsom.rules.base import variability
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,11 +29,6 @@ class Measure(NamedTuple):
     value: Callable[[Map, Any], float]  # of the map, and a Tally or a Generalization
     meaning: str
     better: Literal["lower", "higher", "nearer 0"] = "lower"
-
-
-def _overlap_variability(map: Map, seen: Tally) -> float:
-    mean, square = seen.overlap / seen.mass
-    return math.sqrt(max(square - mean**2, 0)) / mean if mean else math.nan
 
 
 def _phi_0(map: Map, seen: Tally) -> float:
@@ -73,7 +69,7 @@ MEASURES = {
     ),
     "overlap_variability": Measure(
         "overlap",
-        _overlap_variability,
+        lambda _, seen: variability(seen.overlap, seen.mass),
         "spread of the active units per row, over their mean; lower is more even",
     ),
     "log_likelihood": Measure(

@@ -8,7 +8,7 @@ from typing import Any
 from dsom.data.pieces import Pieces
 from dsom.data.rows import Block, Rows
 from dsom.data.survey import Survey, UnplacedInfinity
-from dsom.kernels.blas import one_blas_thread
+from dsom.kernels.blas import on_one_thread
 
 
 def apply(rows: Rows, name: str, function: Callable[[Block], Any]) -> list[Any]:
@@ -23,7 +23,7 @@ def as_tasks(rows: Rows, function: Callable[[Block], Any]) -> list[Any]:
     """The function, and the map that it holds, enter the graph once."""
     from dask import delayed
 
-    shared = delayed(partial(_on_one_thread, function), pure=False, traverse=False)
+    shared = delayed(partial(on_one_thread, function), pure=False, traverse=False)
     return [shared(block) for block in rows.blocks]
 
 
@@ -36,8 +36,3 @@ def placing_infinity(rows: Rows) -> Iterator[None]:
         survey = partial(Survey.of, directional=False, fingerprint=False)
         Survey.join(*Pieces.of_rows(rows).map("survey", survey).compute()).check(rows.layout)
         raise
-
-
-def _on_one_thread(function: Callable[[Block], Any], block: Block) -> Any:
-    with one_blas_thread():
-        return function(block)

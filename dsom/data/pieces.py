@@ -20,10 +20,10 @@ from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, Task, TaskRef
 
 from dsom.data.rows import Rows
-from dsom.kernels.blas import one_blas_thread
+from dsom.kernels.blas import on_one_thread
 
 T = TypeVar("T")
-_FAN_IN = 6
+FAN_IN = 6  # statistics that one task merges
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Pieces:
         for i, (key, *own) in enumerate(zip(self.keys, *each, strict=True)):
             piece = self.graph[key] if isinstance(self.graph[key], Task) else TaskRef(key)
             items = (DataNode(None, item) for item in own)
-            tasks.append(Task((name, i), _call, TaskRef(shared), piece, *items))
+            tasks.append(Task((name, i), on_one_thread, TaskRef(shared), piece, *items))
         return self._extended(tasks, {shared: DataNode(shared, function)})
 
     def join(self, name: str, function: Callable[..., Any], size: int) -> "Pieces":
@@ -79,7 +79,7 @@ class Pieces:
         name = _name(name)
         return self._extended(
             [
-                Task((name, i), _call, function, *map(TaskRef, self.keys[i : i + size]))
+                Task((name, i), on_one_thread, function, *map(TaskRef, self.keys[i : i + size]))
                 for i in range(0, len(self), size)
             ]
         )
@@ -116,11 +116,15 @@ class Pieces:
         """The sum of ``statistic(piece)``, merged as a tree whose shape follows from the number
         of pieces alone. So the bytes do not depend on who computes what, or when."""
         if len(self) == 1 and self.client is None and isinstance(self._first, DataNode):
-            return _call(statistic, self._first.value)
-        sums = self.map("statistics", statistic)
-        while len(sums) > 1:
-            sums = sums.join("merge", add, _FAN_IN)
-        return sums.compute()[0]
+            return on_one_thread(statistic, self._first.value)
+        return self.map("statistics", statistic).reduce(add, FAN_IN)
+
+    def reduce(self, merge: Callable[..., Any], fan_in: int) -> Any:
+        """``merge(*pieces)`` as a tree, in order."""
+        level = self
+        while len(level) > 1:
+            level = level.join("merge", merge, fan_in)
+        return level.compute()[0]
 
     def visit(self, name: str, function: Callable[["Pieces"], T], effort: float) -> T:
         """Call `function` inside one task that has all the pieces. On a cluster, that spares a
@@ -188,11 +192,6 @@ def add(first: Any, *others: Any) -> Any:
     for other in others[1:]:
         total += other
     return total
-
-
-def _call(function: Callable[..., T], *args: Any) -> T:
-    with one_blas_thread():
-        return function(*args)
 
 
 def _with_pieces(function: Callable[[Pieces], T], *values: Any) -> T:

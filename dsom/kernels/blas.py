@@ -1,11 +1,14 @@
 """Matrix products on one thread: Dask has the cores, and bytes must not depend on their number."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
 
 _lock = threading.Lock()
 _limit = ExitStack()
@@ -28,3 +31,8 @@ def one_blas_thread() -> Iterator[None]:
             _users -= 1
             if _users == 0:
                 _limit.close()
+
+
+def on_one_thread(function: Callable[..., T], *args: Any) -> T:
+    with one_blas_thread():
+        return function(*args)

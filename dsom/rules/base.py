@@ -78,11 +78,15 @@ class Pass(NamedTuple):
             "dataload_sd": self.winners.hits.std(),
         }
         if self.activity is not None:
-            mean, square = self.activity.overlap / weight
-            spread = np.sqrt(max(square - mean**2, 0))
-            figures["overlap_variability"] = spread / mean if mean else np.nan
-            figures["mean_active"] = mean
+            figures["overlap_variability"] = variability(self.activity.overlap, weight)
+            figures["mean_active"] = self.activity.overlap[0] / weight
         return {name: float(value) for name, value in figures.items()}
+
+
+def variability(overlap: np.ndarray, weight: float) -> float:
+    """The overlaps' standard deviation over their mean, from their sum and sum of squares."""
+    mean, square = overlap / weight
+    return float(np.sqrt(max(square - mean**2, 0)) / mean) if mean else np.nan
 
 
 @dataclass(frozen=True)

@@ -45,13 +45,13 @@ class Surveyed:
         resident = rows.resident is not None
         # Raw blocks may be float64, and are still there while the chunks are made.
         held = resident or self.memory.holds(4 * rows.nbytes)
-        self._held = blocks = blocks.hold() if held else blocks
+        blocks = blocks.hold() if held else blocks
         reread = not resident and (blocks.client is not None or not held)
 
         self.survey = self._survey(blocks, fingerprint or reread)
         if reread:
             blocks = blocks.map("verify", unchanged, self.survey.lengths, self.survey.hashes)
-            blocks = self._held = blocks.hold() if held else blocks
+            blocks = blocks.hold() if held else blocks
         self.blocks = blocks
         if arrow := sys.modules.get("pyarrow"):  # its pool keeps all that parsing ever needed
             arrow.default_memory_pool().release_unused()
@@ -112,15 +112,11 @@ class Surveyed:
         return Chunks(chunks, weight, n_rows, nbytes)
 
     def release(self) -> None:
-        self._held.release()
         self.blocks.release()
 
     def _survey(self, blocks: Pieces, fingerprint: bool) -> Survey:
         of_block = partial(Survey.of, directional=self._directional, fingerprint=fingerprint)
-        surveys = blocks.map("survey", of_block)
-        while len(surveys) > 1:
-            surveys = surveys.join("merge", Survey.join, 16)
-        survey: Survey = surveys.compute()[0]
+        survey: Survey = blocks.map("survey", of_block).reduce(Survey.join, 16)
         survey.check(self.rows.layout)
         return survey
 
