@@ -40,7 +40,8 @@ class Selection:
 def select(dataset: xr.Dataset, request: Request, is_array: bool) -> Selection:
     """`is_array`: the dataset stands for one DataArray, whose name does not matter."""
     trained, given = request.layout, request.given
-    present = [str(name) for name in dataset.data_vars]
+    # Zarr lists variables in whatever order their metadata arrives, so that order cannot count.
+    present = sorted(map(str, dataset.data_vars))
     if trained and trained.fields and (not is_array or len(trained.fields) == 1):
         names = present if is_array else given.get("variable", [*trained.variables])
         if len(names) != len(trained.fields):

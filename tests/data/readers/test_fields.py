@@ -119,8 +119,8 @@ def test_feature_weights_spread_over_the_field(sst):
         xr.Dataset({"sst": sst, "index": sst[:, 1, 1].drop_vars(["lat", "lon"])})
     ).layout
     cosine = np.cos(np.deg2rad(sst.lat))
-    assert_array_equal(feature_vector(layout, cosine[::-1]), [*np.repeat(cosine.values, 4), 1])
-    assert_array_equal(feature_vector(layout, {"index": 5}), [1] * 12 + [5])
+    assert_array_equal(feature_vector(layout, cosine[::-1]), [1, *np.repeat(cosine.values, 4)])
+    assert_array_equal(feature_vector(layout, {"index": 5}), [5] + [1] * 12)
     for wrong in {"nope": 1}, [1, 2], -cosine, np.zeros(13), sst, cosine[:2]:
         with pytest.raises(InvalidValue, match="feature_weights"):
             feature_vector(layout, wrong)
@@ -170,3 +170,12 @@ def test_a_variable_that_only_a_later_file_has_is_not_dropped(sst, tmp_path):
 def test_a_dataset_must_have_a_trained_tables_columns(table):
     with pytest.raises(InvalidValue, match="no variable 'r'"):
         open_rows(table[["g", "n"]].to_xarray(), layout=open_rows(table[["g", "r"]]).layout)
+
+
+def test_the_order_in_which_a_dataset_lists_its_variables_changes_nothing(sst, read):
+    dataset = xr.Dataset({"v": sst, "u": sst + 1})
+    for listed in ["u", "v"], ["v", "u"]:
+        rows = open_rows(dataset[listed])
+        assert list(rows.layout.variables) == ["u", "v"]
+        assert_array_equal(read(rows), np.hstack([flat(dataset.u), flat(dataset.v)]))
+    assert list(open_rows(Source(dataset, variable=["v", "u"])).layout.variables) == ["v", "u"]
