@@ -116,7 +116,8 @@ class Map:
         frame = Frame()
         if len(rows) >= _FEW_ROWS:
             some = np.nan_to_num(rows[:: len(rows) // 64])
-            frame = choose_frame(self._axes, some, points.astype(np.float32), len(points))
+            units = points.astype(np.float32)
+            frame = choose_frame(self._axes, points.mean(axis=0), some, units, len(units))
         chunk = Chunk.prepare(rows, block.weights, frame, complete)
         return chunk, Units.of(points, frame)
 

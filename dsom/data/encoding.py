@@ -48,9 +48,7 @@ class Encoding:
             factor /= _power_of_two((largest * factor)[kept].max())
             return cls(np.where(kept, origin, np.nan), factor, 1.0, True, scale)
         # A median, because one wild value would drag a mean, and float32's precision, away.
-        centre = np.where(
-            kept, middle(np.where(np.isnan(some_rows), moments.mean, some_rows)), np.nan
-        )
+        centre = np.where(kept, middle(some_rows, moments.mean), np.nan)
         extent = ((moments.high - moments.low) * factor)[kept].max()
         size = extent or np.abs(centre * factor)[kept].max()
         return cls(centre, factor, _power_of_two(size), False, scale)
@@ -102,10 +100,10 @@ class Encoding:
         return values
 
 
-def middle(rows: np.ndarray) -> np.ndarray:
-    """Each feature's median over a few of the rows."""
-    some = np.sort(rows[:: len(rows) // 64 + 1], axis=0)
-    return some[len(some) // 2].astype(float)
+def middle(rows: np.ndarray, absent: np.ndarray | float = np.nan) -> np.ndarray:
+    """Each feature's median over a few of the rows, with `absent` for what they lack."""
+    some = rows[:: len(rows) // 64 + 1]
+    return np.sort(np.where(np.isnan(some), absent, some), axis=0)[len(some) // 2].astype(float)
 
 
 def _scaling(moments: Moments, layout: Layout, scale: str | None) -> tuple[np.ndarray, np.ndarray]:

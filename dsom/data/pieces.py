@@ -6,7 +6,6 @@ import threading
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -20,6 +19,7 @@ from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, Task, TaskRef
 
 from dsom.data.rows import Rows
+from dsom.data.threads import Threads
 from dsom.kernels.blas import on_one_thread
 
 T = TypeVar("T")
@@ -115,9 +115,17 @@ class Pieces:
     def total(self, statistic: Callable[[Any], T]) -> T:
         """The sum of ``statistic(piece)``, merged as a tree whose shape follows from the number
         of pieces alone. So the bytes do not depend on who computes what, or when."""
-        if len(self) == 1 and self.client is None and isinstance(self._first, DataNode):
-            return on_one_thread(statistic, self._first.value)
-        return self.map("statistics", statistic).reduce(add, FAN_IN)
+        nodes = [self.graph[key] for key in self.keys]
+        few = len(nodes) <= 2 * FAN_IN and all(isinstance(node, DataNode) for node in nodes)
+        if not few or not (isinstance(self.get, Threads) or self.get is dask.local.get_sync):
+            return self.map("statistics", statistic).reduce(add, FAN_IN)
+        # The same tree with no graph, since an epoch this short would notice one.
+        each: Any = self.get.map if isinstance(self.get, Threads) else map
+        level = list(each(partial(on_one_thread, statistic), [node.value for node in nodes]))
+        while len(level) > 1:
+            runs = [level[i : i + FAN_IN] for i in range(0, len(level), FAN_IN)]
+            level = list(each(lambda run: add(*run), runs))
+        return level[0]
 
     def reduce(self, merge: Callable[..., Any], fan_in: int) -> Any:
         """``merge(*pieces)`` as a tree, in order."""
@@ -150,10 +158,6 @@ class Pieces:
         with _placing, dask.config.set(large_graphs):
             return self.get(cull(self.graph, keys)[0], keys, sync=False, **where)
 
-    @property
-    def _first(self) -> Any:
-        return self.graph[self.keys[0]]
-
     def _extended(self, tasks: list[Task], more: dict[Any, Any] | None = None) -> "Pieces":
         added = {task.key: task for task in tasks}
         return Pieces(self.graph | added | (more or {}), list(added), self.get)
@@ -169,7 +173,7 @@ def current_scheduler() -> Callable[..., Any]:
     get = (get_scheduler() if configured else None) or dask.threaded.get
     if get is dask.threaded.get and dask.config.get("pool", None) is None:
         threads = dask.config.get("num_workers", None) or CPU_COUNT
-        return partial(get, pool=_shared_pool(threads, os.getpid()))
+        return _shared_threads(threads, os.getpid())
     return get
 
 
@@ -208,6 +212,5 @@ def _layers(block: Any) -> Iterable[Any]:
 
 
 @cache
-def _shared_pool(threads: int, process: int) -> ThreadPoolExecutor:
-    """Dask would give each run that goes side by side a whole pool of its own."""
-    return ThreadPoolExecutor(threads, thread_name_prefix="dask")
+def _shared_threads(count: int, process: int) -> Threads:
+    return Threads(count)

@@ -84,7 +84,7 @@ class Chunk:
         counts = np.zeros((len(low), 1 + BINS))
         for tiles in self.parts:
             near = np.empty(len(low), np.int64)
-            kmer.add_histogram(tiles, _within(units, high), np.array(low), near, counts)
+            kmer.add_histogram(tiles, _within(tiles, units, high), np.array(low), near, counts)
         return counts
 
     def kmer_sums(
@@ -107,7 +107,7 @@ class Chunk:
         heaviest = max((tiles.weights.max(initial=0) for tiles in self.parts), default=0)
         scale = 2.0 ** np.frexp(heaviest)[1]
         for tiles in self.parts:
-            searches = _nearest(tiles, units, 1), _within(units, radii)
+            searches = _nearest(tiles, units, 1), _within(tiles, units, radii)
             lighter = tiles._replace(weights=tiles.weights / scale) if heaviest else tiles
             kmer.add_kmer_sums(
                 lighter, *searches, single, weights, scratch, winners, activity, signs
@@ -129,8 +129,9 @@ def _nearest(tiles: Tiles, units: Units, rank: int) -> Search:
     if tiles.gappy:  # -2 [x, present].[w, -w^2 / 2] = |x - w|^2 - |x|^2, over what is present
         table = np.hstack([weights, weights * weights / -2])
     candidates = units.distinct if rank == 1 else np.arange(len(weights))
-    return new_search(weights, table, candidates, rank, np.empty(0))
+    return new_search(tiles, weights, table, candidates, rank, np.empty(0))
 
 
-def _within(units: Units, radii: np.ndarray) -> Search:
-    return new_search(units.weights, units.table, np.flatnonzero(radii), 0, np.array(radii))
+def _within(tiles: Tiles, units: Units, radii: np.ndarray) -> Search:
+    reaching = np.flatnonzero(radii)
+    return new_search(tiles, units.weights, units.table, reaching, 0, np.array(radii))

@@ -1,7 +1,7 @@
 """The coordinates in which the search works.
 
 A frame maps a point x to phi(x). Along the data's principal axes, neighbouring rows fit in small
-boxes. For wide data phi keeps only the top k axes, and the length of the rest as one more
+boxes. Where it pays, phi keeps only the top k axes, and the length of the rest as one more
 coordinate. Since ``|x_rest - w_rest| >= | |x_rest| - |w_rest| |``, that can only shorten distances,
 so it serves as a *screen*: the few units that it cannot rule out are then measured in full.
 """
@@ -12,8 +12,9 @@ import numpy as np
 
 _WIDTHS = (7, 15, 31, 63, 127)
 _FULL_ROTATION_LIMIT = 128  # features; past it a d x d rotation costs more than it prunes
-_CHECK_COST = 10  # of measuring one feature of one pair in full, against scanning it
-_ROW_COST = 2000  # of a row's bookkeeping behind a screen, in the same unit
+_SCANNED = 0.4  # the share of units that boxes leave, on data that a screen suits
+# Costs, in multiply-adds of the scan: of measuring a pair in full, and of a row behind a screen.
+_PAIR_COST, _FEATURE_COST, _ROW_COST = 1300, 4, 300
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,10 @@ class Frame:
         if not self.screens:
             return points @ self.axes
         n_features, k = self.axes.shape
-        projected = np.empty((len(points), k + 1), np.float32)
-        top = np.matmul(points, self.axes, out=projected[:, :k])
-        whole = np.vecdot(points, points)
+        projected = points @ np.pad(self.axes, ((0, 0), (0, 1)))
+        whole, top = np.vecdot(points, points), np.vecdot(projected, projected)
         # The subtraction cancels, so lean towards a longer rest: both bounds stay true.
-        rest = whole * (1 + rounding(n_features, k) / 4) - np.vecdot(top, top)
+        rest = whole * (1 + rounding(n_features, k) / 4) - top
         projected[:, k] = np.sqrt(np.maximum(rest, 0))
         return projected
 
@@ -55,8 +55,9 @@ def principal_axes(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if n_features <= _FULL_ROTATION_LIMIT:
         basis = np.eye(n_features)
     else:  # subspace iteration, which needs no d x d matrix
-        probes = np.random.default_rng(0).standard_normal((n_rows, min(n_rows, _WIDTHS[-1])))
-        sketch = sample.T @ probes.astype(sample.dtype)
+        # Sums of rows mix them as random probes would, without a product.
+        starts = np.unique(np.linspace(0, n_rows, _WIDTHS[-1], endpoint=False, dtype=int))
+        sketch = np.stack([rows.sum(axis=0) for rows in np.split(sample, starts[1:])], axis=1)
         basis = _orthonormal(sample.T @ (sample @ _orthonormal(sketch).astype(sample.dtype)))
     scores = (sample @ basis.astype(sample.dtype)).astype(float)
     variances, turn = np.linalg.eigh(scores.T @ scores / n_rows)
@@ -70,20 +71,23 @@ def _orthonormal(columns: np.ndarray) -> np.ndarray:
     return np.linalg.qr(columns.astype(float)).Q
 
 
-def choose_frame(axes: np.ndarray, rows: np.ndarray, units: np.ndarray, n_units: int) -> Frame:
+def choose_frame(
+    axes: np.ndarray, mean: np.ndarray, rows: np.ndarray, units: np.ndarray, n_units: int
+) -> Frame:
     """The cheapest frame for `n_units` units like these `units`, judged on a few `rows`."""
     n_features = rows.shape[1]
     best = Frame(axes.astype(np.float32) if axes.shape[1] == n_features else None)
-    least_cost = float(n_units * n_features)
-    widths = [k for k in _WIDTHS if k <= axes.shape[1] and max(3 * k, 64) < n_features]
+    scanned = n_units * _SCANNED
+    least_cost = scanned * n_features
+    widths = [k for k in _WIDTHS if k <= axes.shape[1] and 2 * k < n_features]
     if not widths or not len(rows):
         return best
     nearest = squared_distances(rows, units).min(axis=1, keepdims=True)
     for k in widths:
-        frame = _screen(axes[:, :k], units.mean(axis=0))
+        frame = _screen(axes[:, :k], mean)
         bounds = squared_distances(frame.project(rows), frame.project(units))
-        rivals = np.maximum((bounds <= nearest).sum(axis=1) - 1, 0).mean() / len(units)
-        cost = n_units * (k + 1 + rivals * _CHECK_COST * n_features) + _ROW_COST
+        rivals = np.maximum((bounds <= nearest).sum(axis=1) - 1, 0).mean() * n_units / len(units)
+        cost = scanned * (k + 1) + rivals * (_PAIR_COST + _FEATURE_COST * n_features) + _ROW_COST
         if cost < least_cost:
             best, least_cost = frame, cost
     return best
@@ -96,14 +100,16 @@ def _screen(axes: np.ndarray, mean: np.ndarray) -> Frame:
     return Frame(np.column_stack([leading, last / np.linalg.norm(last)]).astype(np.float32))
 
 
-def frame_for_training(axes: np.ndarray, sample: np.ndarray, n_units: int) -> Frame:
+def frame_for_training(
+    axes: np.ndarray, mean: np.ndarray, sample: np.ndarray, n_units: int
+) -> Frame:
     """Before there is a map, local means of most of the sample stand in for its units."""
     held = min(len(sample) // 4, 128)
     rows, rest = sample[:held], sample[held:]
     seeds = rest[: max(2, min(n_units, len(rest) // 16))]
     members = np.eye(len(seeds), dtype=np.float32)[squared_distances(rest, seeds).argmin(axis=1)]
     means = members.T @ rest / np.maximum(members.sum(axis=0), 1)[:, None]
-    return choose_frame(axes, rows, means, n_units)
+    return choose_frame(axes, mean, rows, means, n_units)
 
 
 def squared_distances(rows: np.ndarray, units: np.ndarray) -> np.ndarray:

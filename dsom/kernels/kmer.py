@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dsom.kernels.neighbors import spread
-from dsom.kernels.search import Search, find_nearest, find_within, squared_distance
+from dsom.kernels.pairs import squared_distance
+from dsom.kernels.pruning import listed
+from dsom.kernels.search import Search, find_nearest, find_within
 from dsom.kernels.simd import (
     DOUBLES,
     LANES,
@@ -57,7 +59,7 @@ def add_histogram(
     high = within.shortlist.radii
     for block in range(len(tiles.points)):
         for i in range(find_within(tiles, block, within, near)):
-            unit, rows = within.shortlist.units[i], near[i]
+            unit, rows = listed(within.shortlist, i), near[i]
             while rows:
                 row = block * BLOCK + lowest_bit(rows)
                 rows &= rows - 1
@@ -101,7 +103,9 @@ def add_kmer_sums(
             while rows:
                 row = lowest_bit(rows)
                 rows &= rows - 1
-                pulls[row, within.shortlist.units[i]] = weight_of(tiles, first + row) / overlap[row]
+                pulls[row, listed(within.shortlist, i)] = (
+                    weight_of(tiles, first + row) / overlap[row]
+                )
         _add_signs(tiles.rows[first : first + n_rows], weights, scratch, signs)
 
 
@@ -113,7 +117,7 @@ def _activate(
     scratch.overlap[:] = 0
     count = find_within(tiles, block, within, scratch.near)
     for i in range(count):
-        unit, rows = within.shortlist.units[i], scratch.near[i]
+        unit, rows = listed(within.shortlist, i), scratch.near[i]
         while rows:
             lane = lowest_bit(rows)
             rows &= rows - 1

@@ -55,8 +55,7 @@ class Shortlist(NamedTuple):
     radii: np.ndarray
     groups: Sieve
     blocks: Sieve
-    units: np.ndarray  # (M + 3,)
-    gaps: np.ndarray  # (M + 3,): squared distances to the block's centre
+    places: np.ndarray  # (M + 3,): in `blocks.units`
 
 
 def new_shortlist(table: np.ndarray, units: np.ndarray, rank: int, radii: np.ndarray) -> Shortlist:
@@ -71,10 +70,7 @@ def new_shortlist(table: np.ndarray, units: np.ndarray, rank: int, radii: np.nda
             aligned((table.shape[1], BLOCK)),
         )
 
-    room = len(units) + 3
-    return Shortlist(
-        table, rank, radii, sieve(), sieve(), np.empty(room, np.uint32), np.empty(room, np.float32)
-    )
+    return Shortlist(table, rank, radii, sieve(), sieve(), np.empty(len(units) + 3, np.uint32))
 
 
 @inlined
@@ -85,22 +81,29 @@ def narrow(tiles: Tiles, block: int, shortlist: Shortlist) -> int:
     if lane == 0:
         if group % BLOCK == 0:
             _sift(tiles, tiles.groups, group // BLOCK, shortlist, groups)
-        blocks.size[0] = _select(groups, group % BLOCK, blocks.units, shortlist.gaps)
+        blocks.size[0] = _select(groups, group % BLOCK, shortlist.places)
+        for i in range(blocks.size[0]):
+            blocks.units[i] = groups.units[shortlist.places[i]]
         _sift(tiles, tiles.blocks, group, shortlist, blocks)
-    return _select(blocks, lane, shortlist.units, shortlist.gaps)
+    return _select(blocks, lane, shortlist.places)
 
 
 @inlined
-def _select(sieve: Sieve, box: int, units: np.ndarray, gaps: np.ndarray) -> int:
+def listed(shortlist: Shortlist, i: int) -> int:
+    """The unit that is number `i` on the shortlist."""
+    return shortlist.blocks.units[shortlist.places[np.uint64(i)]]
+
+
+@inlined
+def _select(sieve: Sieve, box: int, places: np.ndarray) -> int:
     count = 0
     for first in range(0, sieve.size[0], 64):
         chosen = 0
         for i in range(64):  # a column of the bit matrix, in a form that vectorises
             chosen |= (sieve.kept[np.uint64(first + i)] >> box & 1) << i
         while chosen:
-            place = np.uint64(first + lowest_bit(chosen))
+            places[np.uint64(count)] = first + lowest_bit(chosen)
             chosen &= chosen - 1
-            units[count], gaps[count] = sieve.units[place], sieve.gaps[place, np.uint64(box)]
             count += 1
     return count
 
@@ -221,3 +224,4 @@ def _keep_all(tiles: Tiles, table: np.ndarray, sieve: Sieve, lane: int) -> None:
         store(sieve.gaps, (i, lane), floats(0))
         sieve.kept[i] = -1
     store(sieve.slack, lane, floats(0))
+    store(sieve.nearest, (0, lane), floats(0))

@@ -1,11 +1,15 @@
 """Vectors for Numba, so that kernels can be plain functions that keep their sums in registers.
 
-A vector is `LANES` float32, which is several machine registers, or `DOUBLES` float64. Operators
-work lane by lane, and a scalar operand is repeated across the lanes. Nothing checks bounds.
+A vector is `LANES` float32 or int32, which is several machine registers. Along one row it is
+`PIECE` float32 or `DOUBLES` float64, so that a row's sums are the same on every processor.
+Operators work lane by lane, and a scalar is repeated across the lanes. Nothing checks bounds.
 """
 
 import operator
+import re
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -15,24 +19,24 @@ from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 
-def _lanes() -> int:
-    """The widest vector of which four sums, and an operand, fit the target's registers."""
-    features = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
-    if features is None:
-        features = get_host_cpu_features()
-    if "+avx512f" in features:
-        return 64
-    return 16 if "+avx" in features or "+neon" in features else 8
+def _features() -> str:
+    chosen = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+    return get_host_cpu_features() if chosen is None else chosen
 
 
-LANES = _lanes()
-DOUBLES = 8
+# The widest vector of which four sums, and an operand, fit the target's registers.
+LANES = 64 if "+avx512f" in _features() else 16 if re.search(r"\+(avx|neon)", _features()) else 8
+PIECE, DOUBLES = 16, 8
+FAST_PAIRS = "+avx2" in _features()  # whether `dot` does more in int16 than in float32
 Lanes = Any  # a vector, in a kernel's annotations
+_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile `function` on first use. It allocates nothing, so it counts no references."""
     options |= {"nogil": True, "error_model": "numpy", "_nrt": False}
+    # Numba's cache misses changes to the files that a kernel calls into, but it does go by name.
+    function.__qualname__ += f"_{_SOURCES}"
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # no folder is writable, as in a read-only container
@@ -57,7 +61,8 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(lane, vector.width))
 
 
-_FLOATS, _DOUBLES = Vector(types.float32, LANES), Vector(types.float64, DOUBLES)
+_FLOATS, _WORDS = Vector(types.float32, LANES), Vector(types.int32, LANES)
+_PIECE, _DOUBLES = Vector(types.float32, PIECE), Vector(types.float64, DOUBLES)
 _I32 = ir.IntType(32)
 
 
@@ -132,6 +137,20 @@ def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @_primitive
+def dot(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, where an int32 lane of `a` or `b` is a pair of int16, and both products count."""
+    if c.type.element != _I32:
+        return fma(builder, a, b, c)
+    halves, wide = (ir.VectorType(ir.IntType(n), 2 * LANES) for n in (16, 32))
+    products = builder.mul(*(builder.sext(builder.bitcast(x, halves), wide) for x in (a, b)))
+    even, odd = (
+        builder.shuffle_vector(products, products, c.type(list(range(i, 2 * LANES, 2))))
+        for i in (0, 1)
+    )
+    return builder.add(c, builder.add(even, odd))
+
+
+@_primitive
 def where(builder: Any, mask: Any, a: Any, b: Any) -> Any:
     return builder.select(mask, a, b)
 
@@ -173,7 +192,7 @@ def _splat(vector: Vector) -> Any:
     return splat
 
 
-floats, doubles = _splat(_FLOATS), _splat(_DOUBLES)
+floats, words, pieces, doubles = map(_splat, (_FLOATS, _WORDS, _PIECE, _DOUBLES))
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -190,7 +209,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 @intrinsic
 def _load(typing: Any, array: Any, index: Any) -> Any:
-    vector = _FLOATS if array.dtype == types.float32 else _DOUBLES
+    vector = _DOUBLES if array.dtype == types.float64 else Vector(array.dtype, LANES)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = context.get_value_type(vector)
@@ -203,36 +222,55 @@ def _load(typing: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def _store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(context, builder, signature, args)
-        builder.store(args[2], builder.bitcast(address, args[2].type.as_pointer()), align=4)
+        address, value = _address(context, builder, signature, args), args[2]
+        if array.dtype == types.int16:
+            whole = _llvm(builder, "rint", value.type, value)
+            value = builder.fptosi(whole, ir.VectorType(ir.IntType(16), vector.width))
+        builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=2)
 
     return types.none(array, index, vector), emit
 
 
+def _load_some(vector: Vector) -> Any:
+    @intrinsic
+    def load_some(typing: Any, array: Any, index: Any, count: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            kind, width = ir.VectorType(ir.FloatType(), vector.width), vector.width
+            start = builder.bitcast(_address(context, builder, signature, args), kind.as_pointer())
+            wanted = _repeat(builder, context.cast(builder, args[2], count, types.int32), width)
+            mask = builder.icmp_signed("<", ir.VectorType(_I32, width)(list(range(width))), wanted)
+            values = _llvm(builder, "masked.load", kind, start, _I32(4), mask, kind(None))
+            return builder.fpext(values, context.get_value_type(vector))
+
+        return vector(array, index, count), emit
+
+    return load_some
+
+
 @intrinsic
-def _widen(typing: Any, array: Any, index: Any, count: Any) -> Any:
+def _no_sum(typing: Any, array: Any) -> Any:
+    vector = Vector(array.dtype, LANES)
+    return vector(array), lambda context, *_: context.get_constant_null(vector)
+
+
+@intrinsic
+def _as_floats(typing: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.VectorType(ir.FloatType(), DOUBLES)
-        address = builder.bitcast(_address(context, builder, signature, args), kind.as_pointer())
-        wanted = _repeat(builder, context.cast(builder, args[2], count, types.int32), DOUBLES)
-        lane = ir.VectorType(_I32, DOUBLES)(list(range(DOUBLES)))
-        mask = builder.icmp_signed("<", lane, wanted)
-        values = _llvm(builder, "masked.load", kind, address, _I32(4), mask, kind(None))
-        return builder.fpext(values, context.get_value_type(_DOUBLES))
+        kind = context.get_value_type(_FLOATS)
+        return args[0] if vector == _FLOATS else builder.sitofp(args[0], kind)
 
-    return _DOUBLES(array, index, count), emit
+    return _FLOATS(vector), emit
 
 
 @intrinsic
-def _prefetch(typing: Any, array: Any, index: Any, line: Any) -> Any:
+def _prefetch(typing: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        start = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
-        address = builder.gep(start, [builder.shl(args[2], args[2].type(6))])
+        address = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [address, _I32(0), _I32(2), _I32(1)])
 
-    return types.none(array, index, types.int64), emit
+    return types.none(array, index), emit
 
 
 @intrinsic
@@ -269,11 +307,15 @@ def _lowest_bit(typing: Any, word: Any) -> Any:
 
 
 # load(array, index) and store(array, index, vector) move the vector that starts at that element.
+# A store to int16 rounds.
 load: Any = _load
 store: Any = _store
-# widen(array, index, count): `count` float32 as doubles, then zeros.
-widen: Any = _widen
-# prefetch(array, index, n): start to fetch the nth cache line from there. It cannot fault.
+# piece(array, index, count): up to `count` float32, then zeros. widen: the same, as doubles.
+piece, widen = _load_some(_PIECE), _load_some(_DOUBLES)
+# no_sum(array): zeros for `dot` to add that array's products to. as_floats(vector): their values.
+no_sum: Any = _no_sum
+as_floats: Any = _as_floats
+# prefetch(array, index): start to fetch that cache line, which is a `PIECE` long. It cannot fault.
 prefetch: Any = _prefetch
 # total(vector), smallest(vector): over its lanes.
 total: Any = _total

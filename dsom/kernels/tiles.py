@@ -8,9 +8,22 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from dsom.kernels.codes import as_words, encode, grain, length_of, squared_offset
 from dsom.kernels.frame import Frame, rounding
-from dsom.kernels.simd import DOUBLES, LANES, floats, fma, kernel, load, store
+from dsom.kernels.simd import (
+    DOUBLES,
+    FAST_PAIRS,
+    PIECE,
+    kernel,
+    maximum,
+    minimum,
+    piece,
+    pieces,
+    prefetch,
+    store,
+)
 
 BLOCK = 64
 GROUP = BLOCK * BLOCK
@@ -29,15 +42,17 @@ class Tiles(NamedTuple):
     rows: np.ndarray  # (n, features), in the data's own axes
     weights: np.ndarray  # (n,) sample weights, or empty for ones
     order: np.ndarray  # (n,) each row's place in the input
-    points: np.ndarray  # (blocks, width, 64): the rows in the frame, less their block's centre
+    points: np.ndarray  # (blocks, words, 64): codes of the rows in the frame, about `centres`
+    centres: np.ndarray  # (blocks, width)
     blocks: Boxes
     groups: Boxes
     rounding: float
+    grain: float  # the relative error of a product of two codes
     screens: bool
     gappy: bool  # rows have missing values, and points are [x, present] about the origin
 
 
-def aligned(shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
+def aligned(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> np.ndarray:
     """An empty array that starts on a cache line, and that a vector may read past the end of."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(size + 64 + 4 * BLOCK, np.uint8)
@@ -68,10 +83,15 @@ def arrange(
         scratch = np.empty_like(order), np.empty(len(order), np.float32)
         _sort(points, order, *scratch, np.empty(_BUCKETS + 1, int), np.empty((256, 2), int))
     n_blocks, width = -(-len(order) // BLOCK), points.shape[1]
-    tiled = aligned((n_blocks, width, BLOCK))
-    low, high = np.empty((2, n_blocks, width), np.float32)
+    # [x, present] mixes two scales, which only floats can hold side by side.
+    kind = np.int16 if FAST_PAIRS and not gappy else np.float32
+    code = aligned((padded(width, PIECE),), kind)
+    tiled = aligned((n_blocks, -(-width * code.itemsize // 4), BLOCK), as_words(code).dtype)
+    ends = np.empty((2, n_blocks, len(code)), np.float32)
+    centres = aligned((n_blocks, width))
     radius = np.empty(n_blocks, np.float32)
-    _fill_blocks(points, order, not gappy, tiled, low, high, radius, aligned((BLOCK,)))
+    _fill_blocks(points, order, not gappy, ends, centres, radius, code, as_words(code), tiled)
+    low, high = ends[:, :, :width]
     starts = np.arange(0, n_blocks, BLOCK)
     group_low, group_high = np.minimum.reduceat(low, starts), np.maximum.reduceat(high, starts)
     group_radius = np.linalg.norm(group_high - group_low, axis=1) / 2
@@ -80,9 +100,11 @@ def arrange(
         weights=np.empty(0) if weights is None else weights[order],
         order=order,
         points=tiled,
+        centres=centres,
         blocks=_boxes(low, high, radius),
         groups=_boxes(group_low, group_high, group_radius),
         rounding=rounding(rows.shape[1], width),
+        grain=0.0 if gappy else grain(kind, width) + rounding(0, width),
         screens=frame.screens and not gappy,
         gappy=gappy,
     )
@@ -163,29 +185,33 @@ def _fill_blocks(
     points: np.ndarray,
     order: np.ndarray,
     centred: bool,
-    tiled: np.ndarray,
-    low: np.ndarray,
-    high: np.ndarray,
+    ends: np.ndarray,
+    centres: np.ndarray,
     radius: np.ndarray,
-    squared: np.ndarray,
+    code: np.ndarray,
+    code_words: np.ndarray,
+    tiled: np.ndarray,
 ) -> None:
+    width = points.shape[1]
     for block in range(len(tiled)):
-        out, lows, highs = tiled[block], low[block], high[block]
-        lows[:], highs[:] = np.inf, -np.inf
-        for lane in range(BLOCK):  # spare lanes repeat the last row
-            point = points[order[min(block * BLOCK + lane, len(order) - 1)]]
-            for k in range(len(point)):
-                out[k, lane] = point[k]
-                lows[k], highs[k] = min(lows[k], point[k]), max(highs[k], point[k])
-        for lane in range(0, BLOCK, LANES):
-            length = floats(0)
-            for k in range(len(lows)):
-                centre = (lows[k] + highs[k]) / np.float32(2) if centred else np.float32(0)
-                x = load(out, (k, lane)) - centre
-                store(out, (k, lane), x)
-                length = fma(x, x, length)
-            store(squared, lane, length)
+        rows = order[block * BLOCK : (block + 1) * BLOCK]
+        for row in order[(block + 1) * BLOCK : (block + 2) * BLOCK]:
+            for k in range(0, width + PIECE, PIECE):
+                prefetch(points, (row, k))
+        for k in range(0, width, PIECE):
+            low, high = pieces(np.inf), pieces(-np.inf)
+            for row in rows:
+                x = piece(points, (row, k), width - k)
+                low, high = minimum(x, low), maximum(x, high)
+            store(ends, (0, block, k), low)
+            store(ends, (1, block, k), high)
+            store(centres, (block, k), (low + high) * 0.5 if centred else pieces(0))
         longest = np.float32(0)
-        for lane in range(BLOCK):
-            longest = max(longest, squared[lane])
-        radius[block] = np.sqrt(longest)
+        for row in rows:
+            squared = squared_offset(points, row, centres, block)
+            longest = max(longest, squared if squared == squared else np.float32(np.inf))
+        radius[block] = length_of(longest)
+        for lane in range(BLOCK):  # spare lanes repeat the last row
+            encode(points, rows[min(lane, len(rows) - 1)], centres, block, radius[block], code)
+            for k in range(tiled.shape[1]):
+                tiled[block, k, lane] = code_words[k]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsom.kernels.search import Search, find_nearest
+from dsom.kernels.search import Search, fetch_ahead, find_nearest
 from dsom.kernels.simd import (
     DOUBLES,
     Lanes,
@@ -34,10 +34,11 @@ class WinnerSums(NamedTuple):
 def assign(tiles: Tiles, search: Search, winners: np.ndarray, distances: np.ndarray) -> None:
     for block in range(len(tiles.points)):
         for row in range(find_nearest(tiles, block, search)):
+            fetch_ahead(tiles, block * BLOCK + row)
             place = tiles.order[block * BLOCK + row]
             for rank in range(winners.shape[1]):
                 winners[place, rank] = search.winners[rank, row]
-                distances[place, rank] = np.sqrt(search.squared[rank, row])
+                distances[place, rank] = search.distances[rank, row]
 
 
 @kernel
@@ -55,8 +56,9 @@ def add_block(tiles: Tiles, block: int, n_rows: int, search: Search, sums: Winne
     for i in range(n_rows):
         row, unit, squared = block * BLOCK + i, search.winners[0, i], search.squared[0, i]
         weight = weight_of(tiles, row)
+        fetch_ahead(tiles, row)
         sums.hits[unit] += weight
-        sums.distances[unit] += weight * np.sqrt(squared)
+        sums.distances[unit] += weight * search.distances[0, i]
         sums.squares[unit] += weight * squared
         if counts.shape[1]:
             for k in range(0, n_features, DOUBLES):

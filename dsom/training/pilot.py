@@ -12,6 +12,7 @@ from dsom.lattice import Lattice
 from dsom.rules.base import Facts
 
 _FINEST = 1e-12  # spread of most rows, as a share of the data's extent
+_LARGE = 2**18  # values, past which float64 would slow the fit down
 
 
 class Pilot:
@@ -19,12 +20,13 @@ class Pilot:
 
     def __init__(self, block: Block, survey: Survey, encoding: Encoding) -> None:
         self._survey, self._encoding = survey, encoding
+        self._kind = np.float32 if block.values.size > _LARGE else np.float64
         self._rows = self._filled(block.values)
         if encoding.normalize:
             self._mean = np.average(self._rows, axis=0, weights=block.weights)
         else:
-            self._mean = self._filled(survey.moments.mean[None])[0]
-        offsets = self._rows - self._mean
+            self._mean = encoding.encode(survey.moments.mean[None])[0][0]
+        offsets = self._rows - self._mean.astype(self._kind)
         if block.weights is not None:  # so that their plain covariance is the weighted one
             offsets *= np.sqrt(block.weights / block.weights.mean())[:, None]
         self._spreads, self._axes = principal_axes(offsets)
@@ -36,7 +38,7 @@ class Pilot:
         rounding = 1e-15 * np.abs(encoding.centre[encoding.kept]) * encoding.gain
         if feature_weights is not None:
             rounding[feature_weights[encoding.kept] == 0] = np.inf
-        offsets = np.abs(self._rows)
+        offsets = np.abs(self._rows[:512])
         typical = np.median(offsets.max(axis=1, where=offsets > rounding, initial=0))
         if encoding.normalize or not 0 < typical < _FINEST:
             return
@@ -51,9 +53,10 @@ class Pilot:
 
     def facts(self, n_units: int) -> Facts:
         survey, encoding = self._survey, self._encoding
-        frame = frame_for_training(self._axes, self._rows.astype(np.float32), n_units)
+        sample = self._rows[:2048].astype(np.float32)
+        frame = frame_for_training(self._axes, self._mean, sample, n_units)
         variance = survey.moments.variance[encoding.kept] @ encoding.gain**2
-        some = self._rows[:256].copy()  # no more, since a rule travels with every task
+        some = self._rows[:256].astype(float)  # no more, since a rule travels with every task
         return Facts(frame, len(survey.gaps) > 0, float(variance), survey.lightest, some)
 
     def plane_start(self, lattice: Lattice) -> np.ndarray:
@@ -74,7 +77,7 @@ class Pilot:
         unused = (row for key, row in others.items() if key not in taken)
         for unit, row in zip(repeats, unused, strict=False):
             start[unit] = row
-        return start
+        return start.astype(float)
 
     def given_start(self, start: np.ndarray) -> np.ndarray:
         weights, finite = self._encoding.encode(start.reshape(-1, start.shape[2]))
@@ -86,5 +89,5 @@ class Pilot:
         """With the mean for what is missing."""
         if len(self._survey.gaps):
             values = np.where(np.isnan(values), self._survey.moments.mean, values)
-        rows, complete = self._encoding.encode(values)
+        rows, complete = self._encoding.encode(values, self._kind)
         return rows if complete else np.nan_to_num(rows)

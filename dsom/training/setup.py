@@ -17,6 +17,7 @@ from dsom.training.pilot import Pilot
 
 _PILOT, _STARTS, _HELD_OUT, _SAMPLE = range(4)  # random streams
 _PILOT_ROWS = 2048
+_PILOT_ROWS_A_FEATURE = 8  # with fewer, the axes are noisy and a screen lets more units through
 _HELD_OUT_ROWS = 4096
 _FEWEST_HELD_OUT = 20
 _MOST_COPIES = 4  # of a row that size the default map: more would only add units that win nothing
@@ -39,7 +40,8 @@ class Setup:
 
         few = max(_VALUES // self.layout.n_features, 32)
         # The pilot ignores the seed, so that the seeds of a sweep can share their chunks.
-        pilot_at = data.draw(min(_PILOT_ROWS, few, self.survey.n_usable), [0, _PILOT])
+        n_pilot = max(_PILOT_ROWS, _PILOT_ROWS_A_FEATURE * self.layout.n_features)
+        pilot_at = data.draw(min(n_pilot, few, self.survey.n_usable), [0, _PILOT])
         held_out_at, self._sample_at = self._monitoring_positions(few)
         n_sampled = spec.n_starts if spec.init == "sample" else 0
         starts_at = [data.draw(self.lattice.size, [seed, _STARTS, i]) for i in range(n_sampled)]

@@ -1,15 +1,20 @@
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import numpy as np
+import pytest
 
 from dsom.data.pieces import Pieces, current_scheduler
+from dsom.data.threads import Threads
 
 
-def test_a_total_has_the_same_bytes_wherever_it_runs(client):
+@pytest.mark.parametrize("n", [7, 50])
+def test_a_total_has_the_same_bytes_wherever_it_runs(client, n):
     rng = np.random.default_rng(0)
-    values = list(rng.normal(size=(50, 20)) * 10.0 ** rng.integers(-8, 8, (50, 1)))
-    schedulers = dask.get, dask.threaded.get, client.get
+    values = list(rng.normal(size=(n, 20)) * 10.0 ** rng.integers(-8, 8, (n, 1)))
+    schedulers = dask.get, dask.threaded.get, Threads(3), client.get
     totals = [Pieces.of(values, get).hold().total(np.negative) for get in schedulers]
     assert len({total.tobytes() for total in totals}) == 1
     np.testing.assert_allclose(totals[0], -np.sum(values, axis=0), rtol=1e-9)
@@ -25,3 +30,19 @@ def test_pieces_are_summed_side_by_side_on_threads():
     both = threading.Barrier(2, timeout=30)
     with dask.config.set(num_workers=2):
         assert Pieces.of([1, 2], current_scheduler()).total(lambda x: x + 0 * both.wait()) == 3
+
+
+def test_callers_side_by_side_use_no_more_cores_than_they_were_given():
+    threads, busy, most = Threads(2), set(), []
+
+    def work(value):
+        busy.add(threading.get_ident())
+        time.sleep(0.002)
+        most.append(len(busy))
+        busy.remove(threading.get_ident())
+        return -value
+
+    with ThreadPoolExecutor(4) as callers:
+        results = list(callers.map(lambda _: threads.map(work, range(5)), range(4)))
+    assert results == [[0, -1, -2, -3, -4]] * 4
+    assert max(most) <= 2

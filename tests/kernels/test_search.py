@@ -60,7 +60,7 @@ def assert_nearest(winners, distances, table):
     least = np.take_along_axis(table, expected, axis=1)
     found = np.take_along_axis(table, winners, axis=1)
     np.testing.assert_allclose(found, least, rtol=1e-13)
-    np.testing.assert_allclose(distances, least, rtol=1e-13)
+    np.testing.assert_allclose(distances, least, rtol=3e-7)  # summed in float32
     assert rank == 1 or (winners[:, 0] != winners[:, 1]).all()
     return expected
 
@@ -145,7 +145,7 @@ def test_most_units_are_pruned_on_a_sheet():
     points = KINDS["sheet"](np.random.default_rng(0), 50_400, 6).astype(np.float32)
     (tiles,) = Chunk.prepare(points[400:], None, Frame(), True).parts
     units = Units.of(points[:400], Frame())
-    shortlist = new_search(*units, 1, np.empty(0)).shortlist
+    shortlist = new_search(tiles, *units, 1, np.empty(0)).shortlist
     left = [pruning.narrow(tiles, block, shortlist) for block in range(len(tiles.points))]
     assert np.mean(left) < 400 / 10
 
@@ -154,8 +154,8 @@ def test_wide_data_is_screened_only_where_it_lies_near_a_few_axes():
     rng = np.random.default_rng(0)
     noise = rng.normal(size=(2000, 400)).astype(np.float32)
     thin = rng.normal(size=(2000, 10)).astype(np.float32) @ noise[:10] + noise / 10
-    assert frame_for_training(principal_axes(thin)[1], thin, 900).screens
-    assert not frame_for_training(principal_axes(noise)[1], noise, 900).screens
+    assert frame_for_training(principal_axes(thin)[1], thin.mean(axis=0), thin, 900).screens
+    assert not frame_for_training(principal_axes(noise)[1], noise.mean(axis=0), noise, 900).screens
 
 
 TRAIN_EVERY_KERNEL = """

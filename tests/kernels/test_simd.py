@@ -1,0 +1,27 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import dsom
+
+MEASURE = """
+import numpy as np
+from dsom.kernels.pairs import measure, new_pairs
+pairs, rows = new_pairs(1), np.float32([[3], [1]])
+pairs.rows[0], pairs.units[0] = 0, 1
+measure(rows, 0, rows, pairs, 1)
+print(pairs.squared[0])
+"""
+
+
+def test_a_kernel_is_compiled_again_when_another_file_that_it_uses_changes(tmp_path):
+    def run():
+        return float(subprocess.check_output([sys.executable, "-c", MEASURE], cwd=tmp_path))
+
+    source = Path(dsom.__file__).parent
+    shutil.copytree(source, tmp_path / "dsom", ignore=shutil.ignore_patterns("__pycache__"))
+    assert run() == 4
+    with open(tmp_path / "dsom/kernels/simd.py", "a") as simd:
+        simd.write("\nsquare = fma\nfma = inlined(lambda a, b, c: square(a, b, c) * 2)\n")
+    assert run() == 8
