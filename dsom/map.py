@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _FEW_ROWS = 4096  # in a block, below which no frame repays the work of finding it
+_CACHED_VALUES = 2**19
+_ROWS_A_UNIT = 16  # in a chunk, below which boxes rule out too little
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -106,25 +108,31 @@ class Map:
             rule=self.rule, lattice=self.lattice.kind, toroidal=int(self.lattice.toroidal)
         )
 
-    def prepare(self, block: Block) -> tuple[Chunk, Units]:
-        """A block of later input as a chunk, and the units to search it with."""
+    def chunks(self, block: Block) -> Iterator[tuple[Block, Chunk, Units]]:
+        """A block of later input as chunks: each one's own rows, and the units to search it with.
+
+        For a single search, preparing costs the most, and that is cheapest within the cache.
+        """
         encoding, points = self.encoding, self.points
         if (centre := self._far_centre(block)) is not None:
             encoding = replace(encoding, centre=centre)
             points = encoding.encode(self.weights.reshape(len(points), -1))[0]
-        rows, complete = self._encode(block, encoding, np.float32)
         frame = Frame()
-        if len(rows) >= _FEW_ROWS:
-            some = np.nan_to_num(rows[:: len(rows) // 64])
-            units = points.astype(np.float32)
-            frame = choose_frame(self._axes, points.mean(axis=0), some, units, len(units))
-        chunk = Chunk.prepare(rows, block.weights, frame, complete)
-        return chunk, Units.of(points, frame)
+        if len(block) >= _FEW_ROWS:
+            some = encoding.encode(block.values[:: len(block) // 64], np.float32)[0]
+            some, single = some[np.isfinite(some).all(axis=1)], points.astype(np.float32)
+            frame = choose_frame(self._axes, points.mean(axis=0), some, single, len(points))
+        units = Units.of(points, frame)
+        size = max(_CACHED_VALUES // points.shape[1], _ROWS_A_UNIT * len(points))
+        for first in range(0, max(len(block), 1), size):
+            part = block.part(first, first + size)
+            rows, complete = self._encode(part, encoding, np.float32)
+            yield part, Chunk.prepare(rows, part.weights, frame, complete), units
 
     def nearest(self, block: Block, rank: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """(rows, rank): a block's nearest units, and their distances in scaled units."""
-        chunk, units = self.prepare(block)
-        winners, distances = chunk.nearest(units, rank)
+        found = [chunk.nearest(units, rank) for _, chunk, units in self.chunks(block)]
+        winners, distances = map(np.concatenate, zip(*found, strict=True))
         return winners, distances * self.encoding.unit
 
     def require_density(self) -> Density:

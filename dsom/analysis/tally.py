@@ -9,10 +9,11 @@ from scipy import sparse
 
 from dsom.analysis.likelihood import log_likelihood_sum
 from dsom.data.apply import placing_infinity
-from dsom.data.pieces import Pieces
+from dsom.data.pieces import Pieces, add
 from dsom.data.readers import open_rows
 from dsom.data.rows import Block
 from dsom.errors import DsomError, InvalidValue
+from dsom.kernels.chunk import Chunk, Units
 from dsom.map import Map
 
 
@@ -48,8 +49,11 @@ def tally(map: Map, X: Any, wanted: Collection[str] = (), sample_weight: Any = N
 
 
 def _of_block(map: Map, wanted: Collection[str], block: Block) -> Tally:
+    return add(*(_of_chunk(map, wanted, *each) for each in map.chunks(block)))
+
+
+def _of_chunk(map: Map, wanted: Collection[str], block: Block, chunk: Chunk, units: Units) -> Tally:
     size = map.lattice.size
-    chunk, units = map.prepare(block)
     winners, distances = chunk.nearest(units, 2 if "second" in wanted and size > 1 else 1)
     counted: Any = winners[:, 0] >= 0
     if counted.all():
@@ -61,8 +65,6 @@ def _of_block(map: Map, wanted: Collection[str], block: Block) -> Tally:
 
     overlap = np.zeros(2)
     if "overlap" in wanted and map.radii is not None:
-        if any(part.gappy for part in chunk.parts):
-            raise InvalidValue("kMER's fields need complete rows; drop those with missing values")
         overlap = chunk.kmer_sums(units, map.radii.ravel() / map.encoding.unit).activity.overlap
     log_density = 0.0
     if "density" in wanted and map.density is not None:

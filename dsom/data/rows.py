@@ -21,13 +21,19 @@ if TYPE_CHECKING:
 class Block:
     """Consecutive rows of an input. `values` may be the user's own memory: never write to it."""
 
-    values: np.ndarray  # (n, d) float32 or float64, C- or F-contiguous, NaN where missing
+    values: np.ndarray  # (n, d) float32 or float64, stored by rows or by columns, NaN where missing
     weights: np.ndarray | None = None  # (n,) float64
     extras: pd.DataFrame | None = None  # the carried columns, indexed from 0
     start: int | None = None  # its first row's place in the input, if no pass is needed to tell
 
     def __len__(self) -> int:
         return len(self.values)
+
+    def part(self, first: int, past: int) -> Block:
+        """A view of some rows, without the carried columns."""
+        weights = None if self.weights is None else self.weights[first:past]
+        start = None if self.start is None else self.start + first
+        return Block(self.values[first:past], weights, None, start)
 
     def __sizeof__(self) -> int:
         # dask.sizeof falls back on this, so nothing needs registering on the workers.

@@ -16,6 +16,7 @@ from dsom.kernels.simd import (
     floats,
     fma,
     inlined,
+    inner,
     kernel,
     load,
     lowest_bit,
@@ -109,7 +110,7 @@ def add_kmer_sums(
         _add_signs(tiles.rows[first : first + n_rows], weights, scratch, signs)
 
 
-@kernel
+@inner
 def _activate(
     tiles: Tiles, block: int, within: Search, scratch: Scratch, activity: Activity
 ) -> int:
@@ -130,7 +131,7 @@ def _activate(
     return count
 
 
-@kernel
+@inner
 def _add_signs(rows: np.ndarray, weights: np.ndarray, scratch: Scratch, signs: SignSums) -> None:
     for tile in range(len(weights)):
         pull = floats(0)

@@ -11,7 +11,7 @@ from dsom.kernels.simd import (
     doubles,
     fma,
     inlined,
-    kernel,
+    inner,
     maximum,
     piece,
     pieces,
@@ -46,7 +46,7 @@ def tolerance(n_features: int) -> float:
     return 2.0**-22 * (8 + n_features / PIECE)
 
 
-@kernel
+@inner
 def measure(rows: np.ndarray, first: int, weights: np.ndarray, pairs: Pairs, n: int) -> None:
     """Fill `pairs.squared`: in float32, unless that overflows, underflows or meets a gap."""
     for spare in range(n, n + 3):

@@ -20,7 +20,7 @@ from dsom.kernels.simd import (
     floats,
     fma,
     inlined,
-    kernel,
+    inner,
     load,
     lowest_bit,
     maximum,
@@ -108,7 +108,7 @@ def _select(sieve: Sieve, box: int, places: np.ndarray) -> int:
     return count
 
 
-@kernel
+@inner
 def _sift(tiles: Tiles, boxes: Boxes, index: int, shortlist: Shortlist, sieve: Sieve) -> None:
     table, count = shortlist.table, sieve.size[0]
     centre, half = boxes.centre[index], boxes.half[index]
@@ -162,7 +162,7 @@ def _beaten(
     return bits(fma(swing, 2, to_beat) < load(sieve.gaps, (i, lane)))
 
 
-@kernel
+@inner
 def _measure_gaps(table: np.ndarray, centre: np.ndarray, sieve: Sieve, lane: int) -> Lanes:
     """Fill `sieve.gaps` and `sieve.nearest`, and return the largest gap."""
     least = second = floats(np.inf)
@@ -183,7 +183,7 @@ def _measure_gaps(table: np.ndarray, centre: np.ndarray, sieve: Sieve, lane: int
     return farthest
 
 
-@kernel
+@inner
 def _fetch_rival(table: np.ndarray, sieve: Sieve, rival: int, lane: int, screens: bool) -> None:
     for box in range(lane, lane + LANES):
         unit = table[np.uint32(sieve.nearest[rival, box])]
@@ -201,7 +201,7 @@ def reach_squared(tiles: Tiles, reach: Lanes, radius: Lanes, offset: Lanes) -> L
     return reach * reach + (length if tiles.screens else span) * length * tiles.rounding
 
 
-@kernel
+@inner
 def _keep_reaching(
     tiles: Tiles, shortlist: Shortlist, boxes: Boxes, index: int, sieve: Sieve, lane: int
 ) -> None:
@@ -217,7 +217,7 @@ def _keep_reaching(
         sieve.kept[i] |= (bits(limit < outside) ^ _ALL_LANES) << lane
 
 
-@kernel
+@inner
 def _keep_all(tiles: Tiles, table: np.ndarray, sieve: Sieve, lane: int) -> None:
     """Rows that lack different features share no box."""
     for i in range(sieve.size[0]):

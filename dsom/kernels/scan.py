@@ -23,7 +23,7 @@ from dsom.kernels.simd import (
     floats,
     fma,
     inlined,
-    kernel,
+    inner,
     load,
     minimum,
     no_sum,
@@ -72,7 +72,7 @@ def score_block(tiles: Tiles, block: int, shortlist: Shortlist, scan: Scan) -> i
     return count
 
 
-@kernel
+@inner
 def _encode_units(tiles: Tiles, group: int, shortlist: Shortlist, scan: Scan) -> None:
     table, sieve = shortlist.table, shortlist.blocks
     if sieve.size[0] and not tiles.gappy:
@@ -115,7 +115,7 @@ def _score(tiles: Tiles, block: int, count: int, shortlist: Shortlist, scan: Sca
         store(scan.leaders, lane, leader)
 
 
-@kernel
+@inner
 def find_leaders(count: int, scan: Scan) -> None:
     """Again, after scores have been struck out."""
     for lane in range(0, BLOCK, LANES):
@@ -126,7 +126,7 @@ def find_leaders(count: int, scan: Scan) -> None:
         store(scan.leaders, lane, leader)
 
 
-@kernel
+@inner
 def fill_base(tiles: Tiles, block: int, scan: Scan) -> None:
     """Like a score, it is lowered by its largest possible error."""
     points, radius = tiles.points[block], tiles.blocks.radius[block // BLOCK, block % BLOCK]

@@ -13,8 +13,18 @@ import numpy as np
 from dsom.kernels.pairs import Pairs, measure, new_pairs, squared_distance, tolerance
 from dsom.kernels.pruning import Shortlist, listed, new_shortlist, reach_squared
 from dsom.kernels.scan import Scan, fill_base, find_leaders, new_scan, score_block
-from dsom.kernels.simd import LANES, PIECE, bits, inlined, kernel, load, lowest_bit, prefetch, store
-from dsom.kernels.tiles import BLOCK, Tiles, aligned
+from dsom.kernels.simd import (
+    LANES,
+    PIECE,
+    bits,
+    inlined,
+    inner,
+    load,
+    lowest_bit,
+    prefetch,
+    store,
+)
+from dsom.kernels.tiles import BLOCK, Tiles, aligned, zeros
 from dsom.kernels.values import read_only
 
 _MOST_PAIRS = 1024  # measured at once
@@ -49,12 +59,12 @@ def new_search(
         aligned((BLOCK,)),
         np.empty((2, len(units) + 1), np.int64),
         new_pairs(_MOST_PAIRS),
-        np.zeros((2, BLOCK), np.uint32),
-        *np.empty((2, 2, BLOCK)),
+        aligned((2, BLOCK), np.uint32),
+        *zeros((2, 2, BLOCK)),
     )
 
 
-@kernel
+@inlined
 def find_nearest(tiles: Tiles, block: int, search: Search) -> int:
     """Fill a block's winners and their distances, and count its rows."""
     scan, pairs, ranks = search.scan, search.pairs, search.shortlist.rank
@@ -130,7 +140,7 @@ def _settle_doubts(tiles: Tiles, first: int, count: int, n_rows: int, search: Se
         _offer(tiles.rows, first, n_pairs, search)
 
 
-@kernel
+@inner
 def _offer(rows: np.ndarray, first: int, n_pairs: int, search: Search) -> None:
     """Move each pair's unit up among its row's winners, as far as it belongs."""
     weights, winners, squared, pairs = search.weights, search.winners, search.squared, search.pairs
@@ -172,7 +182,7 @@ def _first_bits(n: int) -> int:
     return -1 if n == BLOCK else (1 << n) - 1
 
 
-@kernel
+@inner
 def find_within(tiles: Tiles, block: int, search: Search, near: np.ndarray) -> int:
     """Count a block's shortlist, and give each unit on it a bit in `near` for every row that may
     be within its radius. The caller measures those in full."""

@@ -11,6 +11,7 @@ from dsom.kernels.simd import (
     bits,
     floats,
     fma,
+    inner,
     kernel,
     load,
     lowest_bit,
@@ -87,7 +88,7 @@ def kmer_pass(
                 store(weights, (tile, k, 0), weight + signed(pull, row[k] - weight))
 
 
-@kernel
+@inner
 def _find_winner(row: np.ndarray, weights: np.ndarray, squared: np.ndarray) -> int:
     """Fill `squared` with every unit's squared distance. Spare lanes hold NaN, and never win."""
     least = floats(np.inf)
@@ -106,7 +107,7 @@ def _find_winner(row: np.ndarray, weights: np.ndarray, squared: np.ndarray) -> i
     return 0
 
 
-@kernel
+@inner
 def _normalize(weights: np.ndarray) -> None:
     squared = floats(0)
     for k in range(len(weights)):

@@ -34,7 +34,7 @@ _SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile `function` on first use. It allocates nothing, so it counts no references."""
-    options |= {"nogil": True, "error_model": "numpy", "_nrt": False}
+    options |= {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
     # Numba's cache misses changes to the files that a kernel calls into, but it does go by name.
     function.__qualname__ += f"_{_SOURCES}"
     try:
@@ -43,9 +43,14 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
         return numba.njit(**options)(function)
 
 
+def inner(function: Callable[..., Any], **options: Any) -> Any:
+    """A kernel that only kernels may call. A way in from Python would double its compilation."""
+    return kernel(function, no_cpython_wrapper=True, **options)
+
+
 def inlined(function: Callable[..., Any]) -> Any:
     """A small kernel for others to call: as a call, it would pass every array field by field."""
-    return kernel(function, forceinline=True)
+    return inner(function, forceinline=True)
 
 
 class Vector(types.Type):

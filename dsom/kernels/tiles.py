@@ -16,6 +16,7 @@ from dsom.kernels.simd import (
     DOUBLES,
     FAST_PAIRS,
     PIECE,
+    inner,
     kernel,
     maximum,
     minimum,
@@ -162,7 +163,7 @@ def _sort(
         depth += 2
 
 
-@kernel
+@inner
 def _widest_axis(points: np.ndarray, part: np.ndarray) -> tuple[int, np.float32, np.float32]:
     """The axis along which a few of the rows are farthest apart, and their range on it."""
     step = max(len(part) // 64, 8)

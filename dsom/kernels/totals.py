@@ -47,7 +47,7 @@ def add_winner_sums(tiles: Tiles, search: Search, sums: WinnerSums) -> None:
         add_block(tiles, block, find_nearest(tiles, block, search), search, sums)
 
 
-@kernel
+@inlined
 def add_block(tiles: Tiles, block: int, n_rows: int, search: Search, sums: WinnerSums) -> None:
     """`sums.values` and `sums.counts` are padded to whole vectors."""
     values, counts = sums.values, sums.counts

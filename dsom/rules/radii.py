@@ -3,7 +3,6 @@
 from operator import methodcaller
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from dsom.kernels.chunk import Units
 from dsom.kernels.kmer import BINS
@@ -16,6 +15,8 @@ _SMALLEST = 1e-12  # radius, in working units
 
 def first_radii(weights: np.ndarray, pilot: np.ndarray, quantile: float) -> np.ndarray:
     """A guess from a few rows, for `fit_radii` to correct."""
+    from scipy.spatial.distance import cdist  # slow to import, and only kMER needs it
+
     kth = int(quantile * len(pilot))
     parts = np.array_split(weights, len(weights) // 4096 + 1)
     guess = np.concatenate([np.partition(cdist(w, pilot), kth)[:, kth] for w in parts])

@@ -16,6 +16,7 @@ from dsom.kernels.chunk import Chunk, Units
 from dsom.kernels.frame import Frame, frame_for_training, principal_axes
 from dsom.kernels.kmer import BINS
 from dsom.kernels.search import new_search
+from dsom.kernels.simd import kernel
 from dsom.kernels.tiles import GROUP
 
 KINDS = {
@@ -146,7 +147,8 @@ def test_most_units_are_pruned_on_a_sheet():
     (tiles,) = Chunk.prepare(points[400:], None, Frame(), True).parts
     units = Units.of(points[:400], Frame())
     shortlist = new_search(tiles, *units, 1, np.empty(0)).shortlist
-    left = [pruning.narrow(tiles, block, shortlist) for block in range(len(tiles.points))]
+    narrow = kernel(lambda *args: pruning.narrow(*args))
+    left = [narrow(tiles, block, shortlist) for block in range(len(tiles.points))]
     assert np.mean(left) < 400 / 10
 
 

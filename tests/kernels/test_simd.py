@@ -7,11 +7,10 @@ import dsom
 
 MEASURE = """
 import numpy as np
-from dsom.kernels.pairs import measure, new_pairs
-pairs, rows = new_pairs(1), np.float32([[3], [1]])
-pairs.rows[0], pairs.units[0] = 0, 1
-measure(rows, 0, rows, pairs, 1)
-print(pairs.squared[0])
+from dsom.kernels.codes import squared_offset
+from dsom.kernels.simd import kernel
+rows = np.float32([[3], [1]])
+print(kernel(lambda rows: squared_offset(rows, 0, rows, 1))(rows))
 """
 
 

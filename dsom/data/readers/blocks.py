@@ -72,7 +72,8 @@ def block_edges(n_rows: int, n_features: int) -> list[int]:
     nbytes = 4 * n_rows * n_features
     count = 1
     if nbytes >= 4 * MB and n_rows > 1:
-        size = min(32 * MB, math.isqrt(nbytes * 2 * MB))
+        # A block's sums are as large as the map, so wide rows must be many to repay them.
+        size = min(32 * MB, max(math.isqrt(nbytes * 2 * MB), 4 * n_features * (MB // 64)))
         count = 2 * min(max(1, round(nbytes / size / 2)), n_rows // 2)
     return [n_rows * i // count for i in range(count + 1)]
 

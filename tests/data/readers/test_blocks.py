@@ -24,7 +24,8 @@ def test_blocks_are_even_in_size_and_number(n, d):
         assert len(lengths) == 1
     else:
         assert len(lengths) % 2 == 0
-        assert 0.5 < lengths.max() * 4 * d / min(32 * MB, (nbytes * 2 * MB) ** 0.5) < 1.51
+        wanted = max((nbytes * 2 * MB) ** 0.5, 4 * d * 16_384)
+        assert 0.5 < lengths.max() * 4 * d / min(32 * MB, nbytes / 2, wanted) < 1.51
 
 
 @given(st.lists(st.lists(st.integers(0, 9), min_size=1), min_size=1, max_size=5), st.data())

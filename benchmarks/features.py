@@ -1,0 +1,124 @@
+"""Every feature through Python, the command line and a cluster, at three sizes.
+
+Name some features to time only those. Commands include their imports, and write a store.
+"""
+
+import subprocess
+import sys
+import tempfile
+from contextlib import chdir
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from distributed import Client
+
+import dsom
+from benchmarks.floor import best_time, print_table
+from benchmarks.workloads import catalogue, cytometry
+from dsom import SOM, Source, measures
+from dsom.viz.report import write_report
+
+SIZES = (3_000, 300_000, 3_000_000)
+TABLE, GAPPY = Source("table.parquet", label="kind"), Source("gappy.parquet", label="kind")
+TRAIN = "train --label kind --shape 25x35 --store out.zarr --overwrite"
+SHAPE = (25, 35)
+
+
+def run():
+    return dsom.open_run("run.zarr")
+
+
+# Each has a call, and a command where there is one.
+FEATURES = {
+    "SOM": (lambda: SOM(SHAPE).fit(TABLE), f"{TRAIN} table.parquet"),
+    "SOM from CSV": (
+        lambda: SOM(SHAPE).fit(Source("table.csv", label="kind")),
+        f"{TRAIN} table.csv",
+    ),
+    "SOM, 10% missing": (lambda: SOM(SHAPE).fit(GAPPY), f"{TRAIN} gappy.parquet"),
+    "SOM, cosine": (
+        lambda: SOM(SHAPE, metric="cosine").fit(TABLE),
+        f"{TRAIN} table.parquet --metric cosine",
+    ),
+    "SOM, sequential, 2 epochs": (
+        lambda: SOM(SHAPE, algorithm="sequential", schedule=dsom.Cooling(2)).fit(TABLE),
+        f"{TRAIN} table.parquet --algorithm sequential --epochs 2",
+    ),
+    "SOM of a field": (
+        lambda: SOM((4, 5)).fit("field.nc"),
+        "train field.nc --shape 4x5 --store out.zarr --overwrite",
+    ),
+    "kMER": (lambda: dsom.KMER(SHAPE).fit(TABLE), f"{TRAIN} table.parquet --rule kmer"),
+    "k-means, 2 starts": (
+        lambda: dsom.KMeans(40, n_init=2).fit(TABLE),
+        "train table.parquet --label kind --rule kmeans --n-clusters 40 --n-init 2 "
+        "--store out.zarr --overwrite",
+    ),
+    "sweep of 2 shapes": (
+        lambda: dsom.sweep(SOM(), {"shape": [(10, 10), SHAPE]}, TABLE),
+        "sweep table.parquet --label kind --shape 10x10 25x35 --store runs --overwrite",
+    ),
+    "predict": (
+        lambda: np.asarray(run().map.predict(TABLE)),
+        "predict run.zarr table.parquet --output out.parquet --overwrite",
+    ),
+    "all measures": (
+        lambda: measures.evaluate(run(), TABLE),
+        "inspect run.zarr --data table.parquet",
+    ),
+    "report": (
+        lambda: write_report(run(), "out.html", "table.parquet", overwrite=True),
+        "report run.zarr --data table.parquet --output out.html --overwrite",
+    ),
+    "score": (lambda: np.asarray(run().map.score_samples(TABLE)), None),
+    "impute": (lambda: np.asarray(measures.impute(run(), GAPPY)), None),
+    "counts by label": (lambda: measures.unit_counts(run(), TABLE, by="kind"), None),
+    "unit statistics": (lambda: measures.unit_statistics(run(), TABLE, ["m0", "m1"]), None),
+}
+
+
+def write_inputs(n_rows):
+    """A table of 24 markers and a label, and a field of 60 x 90 cells with about as many values."""
+    rng = np.random.default_rng(5)
+    table = pd.DataFrame(cytometry(n_rows, 24, seed=5)).add_prefix("m")
+    kinds = rng.choice(list("abcdefgh"), n_rows)
+    table.assign(kind=kinds).to_parquet("table.parquet", row_group_size=100_000)
+    table.assign(kind=kinds).to_csv("table.csv", index=False, float_format="%.4f")
+    gappy = table.mask(rng.random(table.shape, np.float32) < 0.1)
+    gappy.assign(kind=kinds).to_parquet("gappy.parquet", row_group_size=100_000)
+    field = catalogue(max(n_rows // 200, 100), 5400, latent=6, seed=5).reshape(-1, 60, 90)
+    xr.DataArray(field, dims=("time", "lat", "lon"), name="z").to_netcdf("field.nc")
+    SOM(SHAPE, store="run.zarr").fit(TABLE)
+
+
+def seconds(action):
+    """A short action may have been compiling, so it runs again."""
+    once = best_time(action, 1)
+    return once if once > 20 else min(once, best_time(action, 1))
+
+
+def shell(line):
+    command = [sys.executable, "-m", "dsom", *line.split()]
+    return partial(subprocess.run, command, capture_output=True, check=True)
+
+
+def main(names, sizes):
+    columns = []
+    for n_rows in sizes:
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            write_inputs(n_rows)
+            calls, lines = zip(*(FEATURES[name] for name in names), strict=True)
+            columns.append([seconds(call) for call in calls])
+            columns.append([best_time(shell(line), 1) if line else "" for line in lines])
+            loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+            with Client(n_workers=2, threads_per_worker=1, **loopback):
+                columns.append([seconds(call) for call in calls])
+    header = [f"{how}, {n:,}" for n in sizes for how in ("Python", "command", "2 workers")]
+    print_table(["seconds", *header], zip(names, *columns, strict=True))
+
+
+if __name__ == "__main__":
+    chosen = [name for name in FEATURES if name in sys.argv]
+    main(chosen or list(FEATURES), SIZES[:1] if "--quick" in sys.argv else SIZES)
