@@ -27,7 +27,7 @@ def expected_failures(estimator):
     if estimator.init == "sample":
         return {equivalence: "a sampled start depends on the rows' number and order"}
     if estimator.rule == "kmer":  # test_setup.py compares weights with copies, to rounding
-        return {equivalence: "kMER sums in float32, so it agrees to 1e-6, and this asks for 1e-7"}
+        return {equivalence: "kMER steps from weights rounded to float32, and this asks for 1e-7"}
     return {}
 
 

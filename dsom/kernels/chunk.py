@@ -7,10 +7,10 @@ import numpy as np
 
 from dsom.kernels import kmer, totals
 from dsom.kernels.frame import Frame
-from dsom.kernels.kmer import BINS, Activity, SignSums
-from dsom.kernels.neighbors import new_pulls, single_stencil, units_in_lanes, units_in_rows
+from dsom.kernels.kmer import BINS, Activity
+from dsom.kernels.neighbors import single_stencil
 from dsom.kernels.search import Search, new_search
-from dsom.kernels.simd import LANES
+from dsom.kernels.signs import SignSums, add_lattice_pulls, new_pulls, no_signs
 from dsom.kernels.tiles import BLOCK, Tiles, aligned, arrange, padded, zeros
 from dsom.kernels.totals import WinnerSums
 from dsom.kernels.values import row_hashes
@@ -92,30 +92,17 @@ class Chunk:
     ) -> KmerSums:
         """Without a lattice's `stencil`, the sign sums are empty."""
         n_units, n_features = units.weights.shape
-        n_moving = 0 if stencil is None else n_units
-        weights = units_in_lanes(units.weights[:n_moving])
         single = single_stencil(np.empty((0, 0, 0)) if stencil is None else stencil)
         winners, activity = _no_winners(n_units, 0, 0), Activity(np.zeros(n_units), np.zeros(2))
-        signs = SignSums(*(zeros((len(weights), k, LANES)) for k in (1, n_features, n_features)))
-        scratch = kmer.Scratch(
-            np.empty(n_units, np.int64),
-            np.empty(BLOCK),
-            new_pulls(BLOCK, n_moving),
-            aligned((LANES,)),
-        )
-        # Pulls are float32, which sample weights of any size must neither overflow nor vanish in.
-        heaviest = max((tiles.weights.max(initial=0) for tiles in self.parts), default=0)
-        scale = 2.0 ** np.frexp(heaviest)[1]
+        signs = no_signs(0 if stencil is None else n_units, n_features)
+        scratch = kmer.Scratch(np.empty(n_units, np.int64), np.empty(BLOCK))
         for tiles in self.parts:
             searches = _nearest(tiles, units, 1), _within(tiles, units, radii)
-            lighter = tiles._replace(weights=tiles.weights / scale) if heaviest else tiles
-            kmer.add_kmer_sums(
-                lighter, *searches, single, weights, scratch, winners, activity, signs
-            )
-        signs = SignSums(*(units_in_rows(s, n_moving) for s in signs))
-        for sums in (*winners, *activity, *signs) if heaviest else ():
-            sums *= scale
-        return KmerSums(winners, activity, signs)
+            pulls = new_pulls(single, len(tiles.rows))
+            kmer.add_kmer_sums(tiles, *searches, scratch, pulls, winners, activity, signs)
+            if stencil is not None:
+                add_lattice_pulls(tiles.rows, units.weights, pulls, signs)
+        return KmerSums(winners, activity, SignSums(*(each[:, :n_features] for each in signs)))
 
 
 def _no_winners(n_units: int, n_values: int, n_counts: int) -> WinnerSums:

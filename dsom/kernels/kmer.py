@@ -1,28 +1,17 @@
-"""A chunk's statistics for batch kMER: who is active, the sign sums, and the radii's histogram."""
+"""A chunk's statistics for batch kMER: who is active, and the radii's histogram."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from dsom.kernels.neighbors import spread
 from dsom.kernels.pairs import squared_distance
 from dsom.kernels.pruning import listed
 from dsom.kernels.search import Search, find_nearest, find_within
+from dsom.kernels.signs import Pulls, SignSums, add_pull
 from dsom.kernels.simd import (
-    DOUBLES,
-    LANES,
-    Lanes,
-    bits,
-    floats,
-    fma,
-    inlined,
     inner,
     kernel,
-    load,
     lowest_bit,
-    signed,
-    store,
-    widen,
 )
 from dsom.kernels.tiles import BLOCK, Tiles
 from dsom.kernels.totals import WinnerSums, add_block, weight_of
@@ -37,19 +26,9 @@ class Activity(NamedTuple):
     overlap: np.ndarray  # (2,): the overlaps, and their squares
 
 
-class SignSums(NamedTuple):
-    """Sums over rows of h, a row's pull on a unit, with sample weights."""
-
-    pull: np.ndarray  # (M, 1): h
-    sign: np.ndarray  # (M, features): h sign(v - w)
-    deviation: np.ndarray  # (M, features): h |v - w|
-
-
 class Scratch(NamedTuple):
     near: np.ndarray  # (M,): for each unit on the shortlist, a bit for each row of the block
     overlap: np.ndarray  # (64,)
-    pulls: np.ndarray  # (64, M and more): h
-    lanes: np.ndarray  # (LANES,)
 
 
 @kernel
@@ -75,39 +54,29 @@ def add_kmer_sums(
     tiles: Tiles,
     nearest: Search,
     within: Search,
-    stencil: np.ndarray,
-    weights: np.ndarray,
     scratch: Scratch,
+    pulls: Pulls,
     winners: WinnerSums,
     activity: Activity,
     signs: SignSums,
 ) -> None:
-    """`weights` and `signs` have units in lanes. With no `stencil`, `signs` are left out."""
-    near, overlap, pulls = scratch.near, scratch.overlap, scratch.pulls
+    """Fill `pulls`, and unless `signs` is empty, add to it what only active units get."""
     for block in range(len(tiles.points)):
         first = block * BLOCK
         n_rows = find_nearest(tiles, block, nearest)
         add_block(tiles, block, n_rows, nearest, winners)
         count = _activate(tiles, block, within, scratch, activity)
         for row in range(n_rows):
-            weight = weight_of(tiles, first + row)
-            activity.overlap[0] += weight * overlap[row]
-            activity.overlap[1] += weight * overlap[row] ** 2
-        if len(stencil) == 0:
-            continue
-        # h is L(i, winner) / k, except that every active unit gets the full 1 / k.
-        for row in range(n_rows):
-            share = weight_of(tiles, first + row) / max(overlap[row], 1)
-            spread(stencil, nearest.winners[0, row], share, pulls[row])
-        for i in range(count):
-            rows = near[i]
+            weight, overlap = weight_of(tiles, first + row), scratch.overlap[row]
+            activity.overlap[0] += weight * overlap
+            activity.overlap[1] += weight * overlap**2
+            pulls.winners[first + row] = nearest.winners[0, row]
+            pulls.shares[first + row] = weight / max(overlap, 1)
+        for i in range(count if len(signs.pull) else 0):
+            unit, rows = listed(within.shortlist, i), scratch.near[i]
             while rows:
-                row = lowest_bit(rows)
+                add_pull(tiles.rows, first + lowest_bit(rows), within.weights, unit, pulls, signs)
                 rows &= rows - 1
-                pulls[row, listed(within.shortlist, i)] = (
-                    weight_of(tiles, first + row) / overlap[row]
-                )
-        _add_signs(tiles.rows[first : first + n_rows], weights, scratch, signs)
 
 
 @inner
@@ -129,30 +98,3 @@ def _activate(
             else:
                 scratch.near[i] ^= 1 << lane
     return count
-
-
-@inner
-def _add_signs(rows: np.ndarray, weights: np.ndarray, scratch: Scratch, signs: SignSums) -> None:
-    for tile in range(len(weights)):
-        pull = floats(0)
-        for row in range(len(rows)):
-            pull += load(scratch.pulls, (row, tile * LANES))
-        if not bits(floats(0) < pull):  # as for most units, once the range is short
-            continue
-        _add_lanes(pull, scratch.lanes, signs.pull[tile, 0])
-        for k in range(rows.shape[1]):
-            weight, sign, deviation = load(weights, (tile, k, 0)), floats(0), floats(0)
-            for row in range(len(rows)):
-                step = rows[row, k] - weight
-                push = signed(load(scratch.pulls, (row, tile * LANES)), step)
-                sign += push
-                deviation = fma(push, step, deviation)
-            _add_lanes(sign, scratch.lanes, signs.sign[tile, k])
-            _add_lanes(deviation, scratch.lanes, signs.deviation[tile, k])
-
-
-@inlined
-def _add_lanes(vector: Lanes, lanes: np.ndarray, sums: np.ndarray) -> None:
-    store(lanes, 0, vector)
-    for lane in range(0, LANES, DOUBLES):
-        store(sums, lane, load(sums, lane) + widen(lanes, lane, DOUBLES))

@@ -1,0 +1,169 @@
+"""kMER's sign sums, at a cost that is not rows x units.
+
+A row with share s and winner u pulls on unit i with h = s L(i, u), so along one feature
+
+    G_i = sum_u L(i, u) C_u,   A_i = sum_u L(i, u) X_u - w_i G_i,
+
+where C_u and X_u sum s sign(x - w_i) and s x sign(x - w_i) over the rows that u wins. Taking rows
+and units in rising order, each row changes C and X only as w_i passes it. An active unit gets the
+full h = s, and `add_pull` adds the difference.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dsom.kernels.simd import (
+    DOUBLES,
+    doubles,
+    fma,
+    inlined,
+    kernel,
+    load,
+    signed,
+    store,
+    total,
+    widen,
+)
+from dsom.kernels.tiles import aligned, padded, zeros
+from dsom.kernels.values import read_only
+
+_ROW_BITS = np.int64(2**29 - 1)  # of a float64, which a float32 leaves at zero
+_FEATURES_AT_ONCE = 8
+
+
+class SignSums(NamedTuple):
+    """Sums over rows of h, a row's pull on a unit, with sample weights."""
+
+    pull: np.ndarray  # (M, 1): h
+    sign: np.ndarray  # (M, features): h sign(v - w)
+    deviation: np.ndarray  # (M, features): h |v - w|
+
+
+class Pulls(NamedTuple):
+    """Who pulls on whom."""
+
+    stencil: np.ndarray  # L, by offset on the lattice
+    reached: np.ndarray  # for each offset in rows, whether L has anything but zeros
+    winners: np.ndarray  # (rows,)
+    shares: np.ndarray  # (rows,): the sample weight over the number of active units
+
+
+def new_pulls(stencil: np.ndarray, n_rows: int) -> Pulls:
+    reached = stencil.sum(axis=(0, 2)) > 0
+    return Pulls(stencil, reached, np.empty(n_rows, np.uint32), np.empty(n_rows))
+
+
+def no_signs(n_units: int, n_features: int) -> SignSums:
+    """Padded to whole vectors."""
+    return SignSums(*(zeros((n_units, n)) for n in (1, padded(n_features), padded(n_features))))
+
+
+@inlined
+def add_pull(
+    rows: np.ndarray, row: int, weights: np.ndarray, unit: int, pulls: Pulls, sums: SignSums
+) -> None:
+    """Raise a row's pull on an active unit to its full share."""
+    n_rows, n_cols = (pulls.stencil.shape[1] + 1) // 2, (pulls.stencil.shape[2] + 1) // 2
+    (r, c), (i, j) = divmod(np.int64(pulls.winners[row]), n_cols), divmod(np.int64(unit), n_cols)
+    h = pulls.shares[row] * (1.0 - pulls.stencil[r % 2, i - r + n_rows - 1, j - c + n_cols - 1])
+    sums.pull[unit, 0] += h
+    for k in range(0, rows.shape[1], DOUBLES):
+        left = rows.shape[1] - k
+        step = widen(rows, (row, k), left) - widen(weights, (unit, k), left)
+        push = signed(doubles(h), step)
+        store(sums.sign, (unit, k), load(sums.sign, (unit, k)) + push)
+        store(sums.deviation, (unit, k), fma(push, step, load(sums.deviation, (unit, k))))
+
+
+def add_lattice_pulls(rows: np.ndarray, weights: np.ndarray, pulls: Pulls, sums: SignSums) -> None:
+    """Add every row's s L(i, winner)."""
+    running = zeros((2, len(weights) + DOUBLES))
+    running[0] = np.bincount(pulls.winners, pulls.shares, running.shape[1])
+    _add_total_pull(pulls, running, sums.pull)
+    for first in range(0, rows.shape[1], _FEATURES_AT_ONCE):
+        values, units = _sorted_keys(rows, first), _sorted_keys(weights, first)
+        _sweep(values, units, first, pulls, running, sums)
+
+
+def _sorted_keys(points: np.ndarray, first: int) -> np.ndarray:
+    """Some features' values as float64, each with its row's number in the spare bits."""
+    keys = aligned((min(_FEATURES_AT_ONCE, points.shape[1] - first), len(points)), np.int64)
+    _fill_keys(read_only(points), first, keys)
+    keys.view(float).sort()
+    return keys
+
+
+@kernel
+def _fill_keys(points: np.ndarray, first: int, keys: np.ndarray) -> None:
+    for row in range(len(points)):
+        for k in range(len(keys)):
+            keys[k, row] = np.float64(points[row, np.uint64(first + k)]).view(np.int64) | row
+
+
+@inlined
+def _value(key: int) -> float:
+    return np.int64(key & ~_ROW_BITS).view(np.float64)
+
+
+@kernel
+def _add_total_pull(pulls: Pulls, running: np.ndarray, pull: np.ndarray) -> None:
+    for unit in range(len(pull)):
+        pull[unit, 0] += _smooth_at(unit, pulls, running)[0]
+
+
+@kernel
+def _sweep(
+    values: np.ndarray,
+    units: np.ndarray,
+    first: int,
+    pulls: Pulls,
+    running: np.ndarray,
+    sums: SignSums,
+) -> None:
+    for k in range(len(values)):
+        keys = values[k]
+        running[:] = 0
+        for key in keys:
+            _shift(key, 1.0, pulls, running)
+        below = tied = 0  # rows before `below` count as -1, and from there to `tied` as 0
+        for unit_key in units[k]:
+            unit, weight = unit_key & _ROW_BITS, _value(unit_key)
+            while below < len(keys) and _value(keys[below]) < weight:
+                _shift(keys[below], -1.0 if below < tied else -2.0, pulls, running)
+                below += 1
+            tied = max(tied, below)
+            while tied < len(keys) and _value(keys[tied]) == weight:
+                _shift(keys[tied], -1.0, pulls, running)
+                tied += 1
+            sign, moment = _smooth_at(unit, pulls, running)
+            sums.sign[unit, first + k] += sign
+            sums.deviation[unit, first + k] += moment - weight * sign
+
+
+@inlined
+def _shift(key: int, change: float, pulls: Pulls, running: np.ndarray) -> None:
+    """Change the sign with which a row counts in its winner's C and X."""
+    row = np.uint64(key & _ROW_BITS)
+    winner, step = pulls.winners[row], change * pulls.shares[row]
+    running[0, winner] += step
+    running[1, winner] += step * _value(key)
+
+
+@inlined
+def _smooth_at(unit: int, pulls: Pulls, running: np.ndarray) -> tuple[float, float]:
+    """sum_u L(unit, u) running[:, u]"""
+    n_rows, n_cols = (pulls.stencil.shape[1] + 1) // 2, (pulls.stencil.shape[2] + 1) // 2
+    row, col = divmod(np.int64(unit), n_cols)
+    signs = moments = doubles(0)
+    for i in range(n_rows):
+        down = i - row + n_rows - 1
+        if not pulls.reached[np.uint64(down)]:
+            continue
+        sign = moment = doubles(0)
+        for j in range(0, n_cols, DOUBLES):
+            strength = widen(pulls.stencil, (row % 2, down, j - col + n_cols - 1), n_cols - j)
+            sign = fma(strength, load(running, (0, i * n_cols + j)), sign)
+            moment = fma(strength, load(running, (1, i * n_cols + j)), moment)
+        signs, moments = signs + sign, moments + moment
+    return total(signs), total(moments)
