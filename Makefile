@@ -28,6 +28,7 @@ bench: .venv/installed .venv-peers/installed .venv-somoclu/installed
 	$(BENCH) benchmarks.epochs
 	$(BENCH) benchmarks.scaling
 	$(BENCH) benchmarks.startup
+	$(BENCH) benchmarks.features
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

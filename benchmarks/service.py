@@ -82,6 +82,14 @@ def scheduler(cluster):
     print_table(["epoch", "tasks so far", "scheduler's memory, MB"], found)
 
 
+def count_tasks(chunks, cores):
+    """In an epoch. A run of chunks that one core holds is one task, and so is each merge."""
+    seats = [i * cores // chunks for i in range(chunks)]
+    runs = [seats[i : i + FAN_IN] for i in range(0, chunks, FAN_IN)]
+    merges = math.ceil((len(runs) - 1) / (FAN_IN - 1))
+    return merges + sum(1 if run[0] == run[-1] else len(run) + 1 for run in runs)
+
+
 def costs(cluster, rows=10**9, features=16, shape=(40, 40), cores=256):
     from dsom.data.readers.blocks import block_edges
 
@@ -105,21 +113,24 @@ def costs(cluster, rows=10**9, features=16, shape=(40, 40), cores=256):
             before = sum(server.cpu_times()[:2])
             wall = best_time(partial(pieces.total, np.ones), 5)
             busy = (sum(server.cpu_times()[:2]) - before) / 5
-            found.append((chunks, 1e3 * wall, 1e3 * wall / chunks, 1e3 * busy / chunks))
-    print_table(["chunks", "empty epoch, ms", "per chunk, ms", "scheduler's CPU of that"], found)
+            tasks = count_tasks(chunks, 2)
+            found.append((chunks, tasks, 1e3 * wall, 1e3 * wall / tasks, 1e3 * busy / tasks))
+    header = ["chunks", "tasks", "empty epoch, ms", "per task, ms", "scheduler's CPU of that"]
+    print_table(header, found)
 
     chunks = len(block_edges(rows, features)) - 1
     parts = {
         "tasks": math.ceil(chunks / cores) * rows / chunks * per_row,
         "merging, over 1 GB/s links": math.ceil(math.log(chunks, FAN_IN))
         * (merge + (FAN_IN - 1) * statistic.nbytes / 1e9),
-        "scheduling": chunks * found[-1][2] / 1e3,
+        "scheduling": count_tasks(chunks, cores) * found[-1][3] / 1e3,
     }
     print(
         f"\nMeasured: {1e9 * per_row:.0f} ns of CPU a row, "
         f"{1e3 * merge:.2f} ms to merge {FAN_IN}.\n"
         f"Estimate: an epoch of {rows:,} x {features} on {shape[0]} x {shape[1]}, "
-        f"in {chunks:,} chunks in memory, on {cores} cores\n"
+        f"in {chunks:,} chunks in memory, on {cores} cores, "
+        f"as {count_tasks(chunks, cores):,} tasks\n"
     )
     print_table(["part", "seconds"], [*parts.items(), ("in all", sum(parts.values()))])
 

@@ -1,4 +1,4 @@
-from dsom.cli import main
+from dsom.cli import program
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(program())

@@ -12,7 +12,7 @@ _PRIOR_ROWS = 2  # a unit's spread counts for this many rows of its neighbours' 
 _NARROWEST = 0.05  # width, as a share of the median one
 _WILD = 25  # times the squared distance within which 95% of rows lie
 _NEAREST = 16  # units that share a row while the common factor is fitted
-_PAIRS = 2**21  # of a row and a unit, held at once
+_PAIRS = 2**18  # of a row and a unit, held at once, so that they stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,5 +116,5 @@ def _nearest(rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def _parts(n_rows: int, n_units: int) -> list[slice]:
-    step = max(_PAIRS // n_units, 1)
+    step = max(_PAIRS // n_units, 16)
     return [slice(start, start + step) for start in range(0, n_rows, step)]

@@ -1,6 +1,7 @@
 """The command line. Only the chosen command's module is loaded, so that `--help` is instant."""
 
 import argparse
+import gc
 import importlib
 import signal
 import sys
@@ -22,6 +23,13 @@ _COMMANDS = {
     "predict": ("reading", "Write each row's unit and its distance."),
     "report": ("reading", "Write a run's report as one HTML file."),
 }
+
+
+def program() -> int:
+    """`main`, for a process that ends with it."""
+    status = main()
+    gc.freeze()  # or Python's last collection would spend a third of a second on the libraries
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:

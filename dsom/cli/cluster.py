@@ -57,7 +57,7 @@ def _embedded(workers: int) -> Any:
 
     if workers < 1:
         raise InvalidValue(f"--workers must be 1 or more, not {workers}")
-    note(f"Starting {workers} worker(s). After installing, the first job waits while they compile.")
+    note(f"Starting {workers} worker(s).")
     return LocalCluster(
         n_workers=workers,
         threads_per_worker=max(CPU_COUNT // workers, 1),

@@ -34,11 +34,11 @@ def inspect(args: Namespace) -> None:
     measures: dict[str, float] = {}
     if args.validation and not args.data:
         raise InvalidValue("--validation is compared with the training data: give --data too")
+    trained = run.result(args.checkpoint).map if args.data or (kept and not args.json) else None
     if args.data:
         from dsom.analysis.measures import MEANINGS, evaluate
 
         with cluster(args), progress_display():
-            trained = run.result(args.checkpoint).map
             measures = evaluate(trained, args.data, validation=args.validation)
     if args.json:
         summary["checkpoints"] = [{"name": one.name, "epoch": one.summary["epoch"]} for one in kept]
@@ -46,7 +46,7 @@ def inspect(args: Namespace) -> None:
             summary["measures"] = {k: v if math.isfinite(v) else None for k, v in measures.items()}
         print(json.dumps(summary, indent=2))
         return
-    layout = run.result(args.checkpoint).map.layout if kept else None
+    layout = trained.layout if trained else None
     listed = ", ".join(f"{i} (epoch {one.summary['epoch']})" for i, one in enumerate(kept))
     print_facts(facts(summary, layout) | {"checkpoints": listed})
     if measures:

@@ -33,6 +33,7 @@ class Pieces:
     graph: dict[Any, Any]
     keys: list[Any]
     get: Callable[..., Any]
+    seats: Sequence[int] = ()  # on a cluster, the thread that each held piece was dealt to
 
     @classmethod
     def of(cls, values: Iterable[Any], get: Callable[..., Any] = dask.local.get_sync) -> "Pieces":
@@ -59,7 +60,7 @@ class Pieces:
         return _client_of(self.get)
 
     def __getitem__(self, indices: Iterable[int]) -> "Pieces":
-        return replace(self, keys=[self.keys[i] for i in indices])
+        return replace(self, keys=[self.keys[i] for i in indices], seats=())
 
     def map(self, name: str, function: Callable[..., Any], *each: Sequence[Any]) -> "Pieces":
         """``function(piece, *its items of each)``. The function enters the graph once.
@@ -74,15 +75,19 @@ class Pieces:
             tasks.append(Task((name, i), on_one_thread, TaskRef(shared), piece, *items))
         return self._extended(tasks, {shared: DataNode(shared, function)})
 
-    def join(self, name: str, function: Callable[..., Any], size: int) -> "Pieces":
-        """``function(*pieces)`` for each run of `size` consecutive pieces."""
-        name = _name(name)
-        return self._extended(
-            [
-                Task((name, i), on_one_thread, function, *map(TaskRef, self.keys[i : i + size]))
-                for i in range(0, len(self), size)
-            ]
-        )
+    def join(
+        self, name: str, function: Callable[..., Any], size: int, seats: Sequence[int] = ()
+    ) -> "Pieces":
+        """``function(*pieces)`` for each run of `size` consecutive pieces.
+
+        A run that one of the `seats` has to itself is one task, which spares the scheduler.
+        """
+        name, tasks = _name(name), []
+        for i in range(0, len(self), size):
+            piece = self.graph.__getitem__ if len(set(seats[i : i + size])) == 1 else TaskRef
+            run = map(piece, self.keys[i : i + size])
+            tasks.append(Task((name, i), on_one_thread, function, *run))
+        return self._extended(tasks)
 
     def compute(self, worker: str | None = None) -> list[Any]:
         if self.client is None:
@@ -99,14 +104,15 @@ class Pieces:
         if self.client is None:
             return Pieces.of(self.compute(), self.get)
         # An epoch lasts as long as its fullest worker's share, so shares are dealt out evenly.
-        seats = [w for w, n in sorted(self.client.nthreads().items()) for _ in range(n)] or [None]
+        owners = [w for w, n in sorted(self.client.nthreads().items()) for _ in range(n)] or [None]
+        seats = [i * len(owners) // len(self) for i in range(len(self))]
         shares: dict[Any, list[Any]] = {}
-        for i, key in enumerate(self.keys):
-            shares.setdefault(seats[i * len(seats) // len(self)], []).append(key)
+        for key, seat in zip(self.keys, seats, strict=True):
+            shares.setdefault(owners[seat], []).append(key)
         held: dict[Any, Any] = {}
         for worker, keys in shares.items():
             held.update(zip(keys, self._submit(keys, worker), strict=True))
-        return replace(self, graph=held)
+        return replace(self, graph=held, seats=seats)
 
     def release(self) -> None:
         """Free what `hold` kept, even though a traceback still refers to this object."""
@@ -118,7 +124,8 @@ class Pieces:
         nodes = [self.graph[key] for key in self.keys]
         few = len(nodes) <= 2 * FAN_IN and all(isinstance(node, DataNode) for node in nodes)
         if not few or not (isinstance(self.get, Threads) or self.get is dask.local.get_sync):
-            return self.map("statistics", statistic).reduce(add, FAN_IN)
+            sums = self.map("statistics", statistic).join("sum", add, FAN_IN, self.seats)
+            return sums.reduce(add, FAN_IN)
         # The same tree with no graph, since an epoch this short would notice one.
         each: Any = self.get.map if isinstance(self.get, Threads) else map
         level = list(each(partial(on_one_thread, statistic), [node.value for node in nodes]))

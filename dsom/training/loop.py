@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dsom.data.pieces import Pieces
+from dsom.data.pieces import Pieces, current_client
 from dsom.errors import Cancelled
 from dsom.training.checkpoint import Checkpoints
 from dsom.training.course import Course, advance
@@ -31,6 +31,7 @@ class Loop:
         self._setup, self._checkpoints, self._listener = setup, checkpoints, listener
         self._courses: dict[str, Course] = {}
         self._saved_at = -np.inf
+        self._starting = current_client() is not None  # its workers may have to compile
 
     def fit(self) -> Result:
         """Follow the schedule from its beginning. What a checkpoint holds is not done again."""
@@ -69,7 +70,7 @@ class Loop:
         while pending:
             done, pending = wait(pending, timeout=1, return_when=FIRST_COMPLETED)
             for course in (future.result() for future in done):
-                self._courses[course.name] = course
+                self._courses[course.name], self._starting = course, False
                 if course.remaining:
                     pending.add(pool.submit(self._advance, course, data))
             if done and time.monotonic() - self._saved_at >= self._setup.job.checkpoint_every:
@@ -106,6 +107,9 @@ class Loop:
     def _report(self, names: list[str]) -> None:
         stage = [self._courses[name] for name in names]
         phase = "monitoring" if "run" in stage[0].notes else "training"
+        if self._starting:
+            self._listener({"phase": "starting"})
+            return
         courses = list(map(_progress, stage))
         self._listener({"phase": phase, "round": stage[0].notes.get("round"), "courses": courses})
 

@@ -1,7 +1,9 @@
 """What fits: whether chunks are kept between epochs, and whether a job can run at all."""
 
+import sys
 from typing import Any, NamedTuple
 
+import psutil
 from dask.utils import format_bytes
 
 from dsom.errors import InvalidValue
@@ -37,11 +39,19 @@ class Memory(NamedTuple):
             )
 
     def _is_small(self, nbytes: float) -> bool:
-        return nbytes <= (_SURELY_FITS if self.client is None else 0)
+        return self.client is None and nbytes <= min(_SURELY_FITS, _address_space_left())
 
     def _limits(self) -> list[int]:
         from distributed.system import MEMORY_LIMIT
 
         # A cluster that has no worker yet is taken to get one like this machine.
         workers = self.client.scheduler_info(n_workers=-1)["workers"] if self.client else {}
-        return [w["memory_limit"] or MEMORY_LIMIT for w in workers.values()] or [MEMORY_LIMIT]
+        limits = [worker["memory_limit"] or MEMORY_LIMIT for worker in workers.values()]
+        return limits or [min(MEMORY_LIMIT, _address_space_left())]
+
+
+def _address_space_left() -> int:
+    """Under `ulimit -v`, which some batch systems set, and which Dask does not look at."""
+    process = psutil.Process()
+    limit = process.rlimit(psutil.RLIMIT_AS)[0] if psutil.LINUX else -1
+    return sys.maxsize if limit < 0 else max(limit - process.memory_info().vms, 0)

@@ -48,8 +48,7 @@ def train_from(setup: Setup, listener: Listener) -> Result:
         return Loop(setup, None, listener).fit()
     store = RunStore(setup.job.store)
     if (writer := take_store(store, setup.opened)) is None:
-        _check_same_run(store, setup)
-        return Result.from_tree(store.read() or {})
+        return Result.from_tree(_read_same_run(store, setup) or {})
     with writer:
         return _resume(setup, store, writer, listener)
 
@@ -89,7 +88,7 @@ def check_store(store: RunStore, opened: Opened) -> bool:
 def check_against_run(store: RunStore, setup: Setup) -> None:
     """A run is continued only on its own data. That there is a `setup` shows that it can start."""
     if not setup.job.overwrite:
-        _check_data(store, setup)
+        _read_on_same_data(store, setup)
 
 
 def take_store(
@@ -131,9 +130,10 @@ def _check_settings(store: RunStore, opened: Opened) -> None:
         )
 
 
-def _check_data(store: RunStore, setup: Setup) -> None:
+def _read_on_same_data(store: RunStore, setup: Setup) -> Tree | None:
+    """The newest checkpoint, if any. It must be of this job's data."""
     if not (checkpoints := store.checkpoints()):
-        return
+        return None
     summary, given = checkpoints[-1].summary, setup.inputs.identity()
     stored = summary["data"]
     weighted = summary["origin"]["sample_weight"] or setup.job.sample_weight is not None
@@ -145,16 +145,17 @@ def _check_data(store: RunStore, setup: Setup) -> None:
         "validation": f"it had {'other' if stored['validation'] else 'no'} validation data",
     }
     difference = next((text for k, text in differences.items() if stored[k] != given[k]), None)
-    if not difference and (saved := store.read()):
+    if saved := None if difference else store.read():
         difference = Layout.from_dataset(saved["map"])[0].difference(setup.layout)
     if difference:
         raise InvalidValue(f"{store.location} holds a run on other data ({difference}); {_REMEDY}")
+    return saved
 
 
-def _check_same_run(store: RunStore, setup: Setup) -> None:
-    """Again, since another writer may have come and gone while the data was being read."""
+def _read_same_run(store: RunStore, setup: Setup) -> Tree | None:
+    """Checked again, since another writer may have come and gone while the data was being read."""
     _check_settings(store, setup.opened)
-    _check_data(store, setup)
+    return _read_on_same_data(store, setup)
 
 
 def _resume(setup: Setup, store: RunStore, writer: Writer, listener: Listener) -> Result:
@@ -164,8 +165,7 @@ def _resume(setup: Setup, store: RunStore, writer: Writer, listener: Listener) -
         if writer.cancel_requested:
             raise Cancelled(f"the run was cancelled; `dsom resume {store.location}` continues it")
 
-    _check_same_run(store, setup)
-    saved = store.read()
+    saved = _read_same_run(store, setup)
     if saved is not None:  # other blocks may round the scaling otherwise
         encoding, fitted = Result.from_tree(saved).map.encoding, setup.encoding
         if digest(encoding.centre, encoding.gain) != digest(fitted.centre, fitted.gain):

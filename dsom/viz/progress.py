@@ -12,6 +12,7 @@ Listener = Callable[[Progress], None]
 COMPILING = "Compiling the kernels for this processor. Later runs reuse them."
 _PHASES = {
     "reading": "Reading the data",
+    "starting": "Starting. Workers that have not run dsom before compile its kernels first",
     "queued": "Queued: waiting for a worker",
     "interrupted": "Interrupted: waiting for the cluster to restart the job",
     "training": "Training",

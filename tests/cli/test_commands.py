@@ -93,6 +93,15 @@ def test_a_job_file_past_its_limit_is_refused(cli, tmp_path):
     assert "past the limit" in cli("train --config job.toml", 1)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces it")
+def test_a_map_too_large_for_the_address_space_is_refused_up_front(tmp_path):
+    np.save(tmp_path / "wide.npy", np.zeros((3, 1000)))
+    line = "ulimit -v 6000000; exec $0 -m dsom train wide.npy --store run --shape 300x300"
+    ended = subprocess.run(["sh", "-c", line, sys.executable], cwd=tmp_path, capture_output=True)
+    assert b"90,000 units of 1,000 features need about 6.71 GiB" in ended.stderr
+    assert not (tmp_path / "run").exists()
+
+
 def test_running_out_of_memory_is_no_traceback(cli, monkeypatch):
     monkeypatch.setattr("dsom.training.loop.Loop.fit", lambda loop: np.empty(2**60, np.uint8))
     assert "out of memory" in cli(TRAIN, 1)

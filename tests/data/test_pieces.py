@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import dask
 import numpy as np
 import pytest
+from distributed import get_task_stream
 
 from dsom.data.pieces import Pieces, current_scheduler
 from dsom.data.threads import Threads
@@ -46,3 +47,11 @@ def test_callers_side_by_side_use_no_more_cores_than_they_were_given():
         results = list(callers.map(lambda _: threads.map(work, range(5)), range(4)))
     assert results == [[0, -1, -2, -3, -4]] * 4
     assert max(most) <= 2
+
+
+def test_pieces_that_one_thread_holds_are_summed_in_one_task(client):
+    held = Pieces.of(range(24), client.get).hold()
+    with get_task_stream(client) as stream:
+        assert held.total(abs) == sum(range(24))
+    assert sum(str(task["key"][0]).startswith("sum-") for task in stream.data) == 4
+    assert not any(str(task["key"][0]).startswith("statistics-") for task in stream.data)
