@@ -76,7 +76,7 @@ def choose(schema: Schema, request: Request) -> Choice:
     for name in unjudged:
         if types[name] is TEXT and name not in reasons and wanted is None and name not in ids:
             _refuse_numbers_as_text(name, head[name])
-    for name in ids.keys() & features:
+    for name in (name for name in ids if name in features):
         raise InvalidValue(
             f"column {name!r} looks like an index or id ({ids[name]}), which would distort the "
             f"map. Leave it out with --exclude {name!r} (exclude= in dsom.Source), or list it "

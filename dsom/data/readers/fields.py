@@ -18,7 +18,7 @@ from dsom.data.readers.blocks import Feed, Segment, chunk_cuts, cut_into_rows, r
 from dsom.data.readers.columns import AN_ID
 from dsom.data.readers.request import Request
 from dsom.data.readers.values import as_values, exact_float
-from dsom.data.readers.variables import Selection, select
+from dsom.data.readers.variables import Selection, in_order, select
 from dsom.data.rows import Block, Rows, Samples
 from dsom.data.source import without_credentials
 from dsom.errors import InvalidValue, require
@@ -38,7 +38,7 @@ def open_field(data: xr.DataArray | xr.Dataset, request: Request) -> Rows:
         data = xr.decode_cf(data, decode_times=False, decode_timedelta=False)
     selection = select(data, request, is_array)
     if stacked := [dim for f in selection.layout.fields for dim in f.dims if _stacked(data, dim)]:
-        data = data.reset_index(list(set(stacked)))  # Zarr cannot hold a MultiIndex
+        data = data.reset_index(sorted(set(stacked)))  # Zarr cannot hold a MultiIndex
         selection = select(data, request, is_array)
     dataset = selection.arrange(data)
     length = _length(dataset, selection)
@@ -198,7 +198,12 @@ def _rows(
 ) -> Rows:
     request.refuse("header", "the data is not a CSV file")
     frame, label = side[""], request.options.get("label")
-    samples = Samples(tuple(map(str, frame.dims)), frame.shape, frame.coords)
+    variables = in_order(side.variables, selection.sample_dims)
+    coords = xr.Coordinates(
+        {name: variable for name, variable in variables.items() if name in frame.coords},
+        dict(frame.xindexes),
+    )
+    samples = Samples(tuple(map(str, frame.dims)), frame.shape, coords)
 
     def spread(values: xr.DataArray) -> np.ndarray:
         return values.variable.set_dims(dict(frame.sizes)).values
@@ -207,7 +212,7 @@ def _rows(
         try:
             return spread(side[name])
         except (KeyError, AttributeError):
-            known = [name for name in side.variables if name]
+            known = [name for name in variables if name]
             raise InvalidValue(
                 f"the samples have no coordinate {name!r}; they have {listing(known)}"
             ) from None
@@ -236,7 +241,7 @@ def _rows(
     left_out = selection.layout.left_out
     passengers = [
         str(name)
-        for name, variable in side.variables.items()
+        for name, variable in variables.items()
         if name == label
         or left_out.get(str(name)) == AN_ID
         or (name in side.coords and variable.dims and not _stacked(side, str(name)))

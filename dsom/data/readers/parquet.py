@@ -96,7 +96,7 @@ def _read(file: str, cuts: list[int], extract: Extraction, start: int, stop: int
         if pa.types.is_string(kind) or pa.types.is_large_string(kind):
             raise InvalidValue(f"column {name!r} is text here, and numeric in other files")
     frame = to_frame(table, extract.carried)
-    for name in set(extract.columns) - stored:
+    for name in (name for name in extract.columns if name not in stored):
         index = _range_index(table.schema)
         frame[name] = index[name][start:stop] if name in index else _partition(file)[name]
     return frame

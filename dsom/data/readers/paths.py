@@ -149,6 +149,7 @@ def _find(location: str) -> list[tuple[str, str]]:
     return found
 
 
-def _natural(name: str) -> list[Any]:
-    """A sort key that puts part.2 before part.10."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", name))]
+def _natural(name: str) -> tuple[list[Any], str]:
+    """A sort key that puts part.2 before part.10, and leaves no tie between part.02 and part.2."""
+    parts = re.split(r"([0-9]+)", name)
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)], name

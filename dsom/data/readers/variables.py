@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import xarray as xr
 
@@ -25,9 +27,8 @@ class Selection:
     def arrange(self, dataset: xr.Dataset) -> xr.Dataset:
         """Just these variables, on the layout's grid. Nothing is read."""
         if absent := [name for name in self.names if name not in dataset.data_vars]:
-            raise InvalidValue(
-                f"there is no variable {listing(absent)}; there are {listing([*dataset.data_vars])}"
-            )
+            present = listing(sorted(map(str, dataset.data_vars)))
+            raise InvalidValue(f"there is no variable {listing(absent)}; there are {present}")
         for name, field in zip(self.names, self.layout.fields, strict=True):
             if set(dataset[name].dims) != {*self.sample_dims, *field.dims}:
                 raise InvalidValue(
@@ -101,11 +102,11 @@ def select(dataset: xr.Dataset, request: Request, is_array: bool) -> Selection:
         fields.append(
             Field(name, tuple(own), tuple(own.values()), plain_attrs(dataset[name].attrs))
         )
-    dims = {dim for field in fields for dim in field.dims}
+    dims = [dim for field in fields for dim in field.dims]
     coords = {
         name: (coord.dims, coord.values, coord.attrs)
-        for name, coord in dataset.coords.items()
-        if coord.dims and set(coord.dims) <= dims
+        for name, coord in in_order(dataset.coords.variables, dims).items()
+        if coord.dims and set(coord.dims) <= set(dims)
     }
     layout = Layout(
         "field",
@@ -116,6 +117,12 @@ def select(dataset: xr.Dataset, request: Request, is_array: bool) -> Selection:
         left_out=left_out,
     )
     return Selection(tuple(names), tuple(sample_dims), layout)
+
+
+def in_order(variables: Mapping[Any, xr.Variable], dims: Sequence[str]) -> dict[Any, xr.Variable]:
+    """Those named for `dims` first, then the rest by name, however Zarr happened to list them."""
+    names = [*dims, *sorted(variables, key=str)]
+    return {name: variables[name] for name in names if name in variables}
 
 
 def _unsuitable(dataset: xr.Dataset, name: str, request: Request, named: bool) -> str | None:

@@ -179,3 +179,19 @@ def test_the_order_in_which_a_dataset_lists_its_variables_changes_nothing(sst, r
         assert list(rows.layout.variables) == ["u", "v"]
         assert_array_equal(read(rows), np.hstack([flat(dataset.u), flat(dataset.v)]))
     assert list(open_rows(Source(dataset, variable=["v", "u"])).layout.variables) == ["v", "u"]
+
+
+def test_the_order_in_which_a_store_lists_its_coordinates_does_not_count(sst):
+    extra = {
+        "phase": ("time", np.arange(24) % 3),
+        "buoy": ("time", np.arange(24) % 2),
+        "area": ("lat", [1.0, 2, 3]),
+    }
+    coords = [*sst.coords.items(), *extra.items()]
+    seen = []
+    for listed in coords, coords[::-1]:
+        rows = open_rows(xr.Dataset({"sst": sst.variable}, dict(listed)))
+        stored = rows.layout.to_dataset(np.zeros((1, 12)), ["row"])
+        seen.append((rows.passengers, [*rows.samples.coords], [*stored.coords], stored.attrs))
+    assert seen[0] == seen[1]
+    assert seen[0][0] == ("time", "buoy", "phase")

@@ -195,3 +195,8 @@ def test_a_bad_path_is_named(name, message, tmp_path):
     with pytest.raises(DsomError, match=message) as error:
         open_rows(tmp_path / name)
     assert name in str(error.value)
+
+
+def test_of_several_likely_ids_the_first_is_named(table):
+    with pytest.raises(InvalidValue, match="'z_id' looks like"):
+        open_rows(table[["r"]].assign(**{f"{letter}_id": table.n for letter in "zyxwvuts"}))
