@@ -107,8 +107,8 @@ class RunStore:
     ) -> Writer:
         """Become the run's only writer, creating the run if there is none.
 
-        `record` and `inputs` are stored only where the run is created or overwritten, which
-        `Writer.created` tells. `renew` overwrites only a run that has no checkpoint to lose.
+        `record` and `inputs` are stored only where the run is created or overwritten.
+        `renew` overwrites only a run that has no checkpoint to lose.
         `token` names a detached job, and is `succeeds` by default; a lease whose token is
         `succeeds` is taken over at once, live or not.
         """

@@ -28,7 +28,6 @@ class Writer:
 
     def __init__(self, files: Files, manifest: Manifest, beat: Beat) -> None:
         self.cancel_requested = False
-        self.created = manifest.job == manifest.lease  # whether this lease began the run
         self._files = files
         self._manifest = manifest
         self._beat = beat

@@ -77,7 +77,6 @@ def test_of_racing_creators_one_wins(store, attempt):
 def test_a_distant_holder_that_beats_is_refused_even_if_its_clock_is_behind(
     store, elsewhere, monkeypatch
 ):
-    monkeypatch.setattr(heartbeat, "INTERVAL", 0.3)
     with store.acquire(RECORD):
         assert store.status().state == "running"
         monkeypatch.setattr(heartbeat.Beat, "age", 1000)

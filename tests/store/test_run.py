@@ -1,7 +1,7 @@
 import json
 import os
 import pickle
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -21,6 +21,7 @@ from tests.store.trees import (
     plain_view,
     python,
     tree_at,
+    wait_until,
 )
 
 
@@ -28,13 +29,11 @@ def test_a_run_goes_from_nothing_to_finished_and_is_replaced(any_store):
     store = any_store
     assert not store.exists()
     with store.acquire(RECORD, tree_at(7)) as writer:
-        assert writer.created
         assert (store.status().state, store.read(), store.checkpoints()) == ("running", None, [])
         commit(writer, 1)
     store = pickle.loads(pickle.dumps(store))
     assert (store.record(), epoch_of(store.inputs()), epoch_of(store.read())) == (RECORD, 7, 1)
     with store.acquire({"ignored": True}) as writer:
-        assert not writer.created
         finish(writer, 2)
     assert (store.status().state, store.record()) == ("finished", RECORD)
     assert [epoch_of(store.read(one)) for one in store.checkpoints()] == [1, 2]
@@ -115,6 +114,12 @@ def test_credentials_reach_neither_store_nor_message(bucket):
     assert redact("s3://b/day-?.parquet s3://b/a@b") == "s3://b/day-?.parquet s3://b/a@b"
 
 
+def test_a_secret_that_holds_another_is_blanked_whole(monkeypatch):
+    monkeypatch.setenv("FIRST_TOKEN", "hunter")
+    monkeypatch.setenv("SECOND_TOKEN", "hunter-and-more")
+    assert redact("sent hunter-and-more") == "sent ***"
+
+
 def test_a_missing_bucket_is_a_clear_error(bucket):
     with pytest.raises(DsomError, match=r"(?s)cannot read .*NoSuchBucket.*check the bucket"):
         RunStore(f"{bucket}-not/run").acquire(RECORD)
@@ -145,14 +150,21 @@ def test_thinning_keeps_a_bounded_even_history(store):
 
 
 def test_a_reader_during_training_sees_whole_checkpoints_in_order(store):
-    with store.acquire(RECORD) as writer:
+    seen = []
+
+    def train(writer):
+        commit(writer, *range(1, 40))
+        wait_until(lambda: seen)  # so that even a starved reader sees two epochs
+        commit(writer, *range(40, 80))
+        wait_until(lambda: seen[-1] >= 40)
+
+    with store.acquire(RECORD) as writer, ThreadPoolExecutor(1) as pool:
         commit(writer, 0)
-        training = threading.Thread(target=commit, args=(writer, *range(1, 80)))
-        training.start()
-        seen = []
-        while training.is_alive():
+        training = pool.submit(train, writer)
+        while not training.done():
             seen.append(epoch_of(store.read()))
             assert store.status().state == "running"
+        training.result()
     assert seen == sorted(seen)
     assert len(set(seen)) > 1
 
