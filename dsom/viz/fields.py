@@ -48,14 +48,18 @@ def fields(
     if str(data.dims[1]).lower() in ("x", "lon", "longitude"):
         data = data.transpose("", ..., data.dims[1])
     ticks = [_ticks(data[dim].values) for dim in data.dims[1:]]
-    data = data.isel({dim: np.argsort(at) for dim, at in zip(data.dims[1:], ticks, strict=True)})
+    rising = [np.argsort(at, kind="stable") for at in ticks]
+    data = data.isel(dict(zip(data.dims[1:], rising, strict=True)))
     ticks = [np.sort(at) for at in ticks]
 
     tall = np.clip(data.shape[1] / data.shape[2], 0.4, 1.3) if data.ndim == 3 else 0.6
     width = min(2.2, 10 / across)
     axes = panels(ax, len(places), across, (width, width * tall + 0.3))
-    name = plain(with_units(field.attrs.get("long_name", field.name), field.attrs), 70)
-    (_draw_fields if data.ndim == 3 else _draw_curves)(axes, data.values, ticks, name)
+    name = with_units(field.attrs.get("long_name", field.name), field.attrs)
+    if data.ndim == 3:
+        _draw_fields(axes, data.values, ticks, plain(name, 70))
+    else:
+        _draw_curves(axes, data.values, ticks)
     for i, (each, (row, col)) in enumerate(zip(axes, places, strict=True)):
         share = ""
         if map.hits is not None and len(places) == map.lattice.size:
@@ -87,7 +91,7 @@ def _draw_fields(axes: np.ndarray, cells: np.ndarray, ticks: list[np.ndarray], n
     bar.outline.set_visible(False)
 
 
-def _draw_curves(axes: np.ndarray, cells: np.ndarray, ticks: list[np.ndarray], name: str) -> None:
+def _draw_curves(axes: np.ndarray, cells: np.ndarray, ticks: list[np.ndarray]) -> None:
     for ax, curve in zip(axes, cells, strict=True):
         # The range of all units lies behind each, which also gives the panels one scale.
         ax.fill_between(ticks[0], cells.min(axis=0), cells.max(axis=0), color=EMPTY)

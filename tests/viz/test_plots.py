@@ -80,6 +80,12 @@ def test_fields_are_drawn_on_their_coordinates_with_their_units():
         plot.fields(som)
 
 
+def test_a_curves_units_stay_text():
+    data = xr.DataArray(np.random.default_rng(0).random((30, 4)), name="cost", attrs={"units": "$"})
+    som = dsom.SOM((1, 2), schedule=dsom.Cooling(2)).fit(data)
+    assert drawn(plot.fields(som))[0, 0].get_ylabel() == r"cost [\$]"
+
+
 def test_notebook_displays_show_the_map_and_keep_text_as_text(run):
     assert "3 x 4 hex" in run.map._repr_html_()
     html = run_html(run)
