@@ -1,8 +1,8 @@
 """The manifests' own commands and the image's environment, run on loopback."""
 
+import json
 import re
 import shlex
-import socket
 import subprocess
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 import dsom
-from benchmarks.processes import Processes
+from benchmarks.processes import Processes, until
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
@@ -37,15 +37,17 @@ def test_a_deployment_trains_over_mutual_tls(commands, tmp_path, monkeypatch):
     pem = key(tmp_path / "cluster.pem")
     for name, value in re.findall(r"(DASK_\w+)=(\S+)", (DEPLOY / "Dockerfile").read_text()):
         monkeypatch.setenv(name, value.replace("/tls/cluster.pem", pem))
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = str(free.getsockname()[1])
-    address = f"tls://127.0.0.1:{port}"
     np.save(data := tmp_path / "data.npy", np.random.default_rng(0).random((200, 3)))
-    train = ["dsom", "train", data, "--epochs", 3, "--scheduler", address, "--store"]
+    (scheduler, worker), file = commands(), tmp_path / "scheduler.json"
     with Processes(tmp_path) as cluster:
-        for command in commands():
-            local = [address if "://" in word else word.replace("8786", port) for word in command]
-            cluster.start(*local, "--host", "127.0.0.1", *["--no-nanny"] * ("worker" in command))
+        any_port = [word.replace("8786", "0") for word in scheduler]
+        cluster.start(*any_port, "--host", "127.0.0.1", "--scheduler-file", file)
+        until(lambda: file.exists() and file.read_text().endswith("}"))
+        address = json.loads(file.read_text())["address"]
+        assert address.startswith("tls://")
+        local = [address if "://" in word else word for word in worker]
+        cluster.start(*local, "--host", "127.0.0.1", "--no-nanny")
+        train = ["dsom", "train", data, "--epochs", 3, "--scheduler", address, "--store"]
         assert cluster.start(*train, tmp_path / "run").wait() == 0, cluster.log
         if commands is compose:
             monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT", key(tmp_path / "other"))

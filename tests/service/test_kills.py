@@ -1,5 +1,6 @@
 """Real processes, and SIGKILL."""
 
+import os
 import subprocess
 import sys
 import time
@@ -19,31 +20,44 @@ client = distributed.Client(sys.argv[1])
 dsom.submit(dsom.SOM((4, 4), schedule=dsom.Cooling(60), checkpoint_every=0), *sys.argv[2:])
 os.kill(os.getpid(), 9)
 """
+# For workers. However fast they are, a run then has epochs left for every kill.
+WAIT_AT_THE_LIMIT = """
+import os, time
+from dsom.store import Writer
+def limited(writer, tree, summary, commit=Writer.commit, **options):
+    while summary["epoch"] > os.path.getsize(os.environ["EPOCH_LIMIT"]):
+        time.sleep(0.02)
+    commit(writer, tree, summary, **options)
+Writer.commit = limited
+"""
 
 
 def som(**more):
     return dsom.SOM((4, 4), schedule=dsom.Cooling(60), checkpoint_every=0, **more)
 
 
-def advance(run):
+def advance(run, limit):
     """Wait for one more checkpoint, and return the driver's process number."""
     epoch = run.summary["epoch"]
-    until(lambda: run.summary["epoch"] > epoch and holder(run.store))
-    return holder(run.store)
+    os.truncate(limit, epoch + 7)
+    return until(lambda: run.summary["epoch"] > epoch and holder(run.store))
 
 
-def test_no_kill_changes_the_result(cluster, data, tmp_path):
-    store = tmp_path / "run.zarr"
-    cluster.start_worker()
-    cluster.start_worker()
+def test_no_kill_changes_the_result(cluster, data, tmp_path, monkeypatch):
+    store, limit, preload = tmp_path / "run.zarr", tmp_path / "limit", tmp_path / "limited.py"
+    limit.touch()  # Its size is the limit, since a size changes atomically.
+    monkeypatch.setenv("EPOCH_LIMIT", str(limit))
+    preload.write_text(WAIT_AT_THE_LIMIT)
+    cluster.start_worker("--preload", preload)
+    cluster.start_worker("--preload", preload)
     client = subprocess.run([sys.executable, "-c", SUBMIT_AND_DIE, cluster.address, data, store])
     assert client.returncode == -9
     run = dsom.open_run(store)
     for drives in (False, *[True] * 5):
-        pid = advance(run)
+        pid = advance(run, limit)
         cluster.kill(next(w for w in cluster.workers if (w.pid == pid) == drives))
-        cluster.start_worker()
-    advance(run)
+        cluster.start_worker("--preload", preload)
+    advance(run, limit)
     cluster.kill(cluster.scheduler)
     until(lambda: run.status == "interrupted")
     assert 0 < run.summary["epoch"] < 60
@@ -58,8 +72,8 @@ def test_a_queued_run_lives_as_long_as_its_scheduler(cluster, data, tmp_path, mo
     assert run.history.sizes["epoch"] == 0
     with pytest.raises(dsom.DsomError, match="no sound checkpoint"):
         run.map  # noqa: B018
-    monkeypatch.setattr(heartbeat, "STALE_AFTER", 3)
     assert other.cancel().status == "cancelled"
+    monkeypatch.setattr(heartbeat, "STALE_AFTER", 3)
     time.sleep(3)
     until(lambda: run.status == "queued")
     with pytest.raises(dsom.DsomError, match="already queued"):

@@ -7,6 +7,7 @@ from distributed import Client
 
 import dsom
 from benchmarks.processes import until
+from dsom.store import Writer
 from tests.s3 import ACCESS_KEY, SECRET_KEY, bucket, s3_server  # noqa: F401
 
 X = np.random.default_rng(0).random((400, 6))
@@ -37,13 +38,23 @@ def test_jobs_from_memory_share_one_thread_and_equal_fit(one_thread, tmp_path):
     assert not list(tmp_path.glob("*/_dsom/staged"))
 
 
-def test_cancel_frees_the_cluster_and_resume_needs_only_the_store(one_thread, tmp_path):
+def test_cancel_frees_the_cluster_and_resume_needs_only_the_store(
+    one_thread, tmp_path, monkeypatch
+):
+    commit = Writer.commit
+
+    def not_outrunning_the_cancel(writer, tree, summary, **options):
+        until(lambda: summary["epoch"] < 100 or writer.cancel_requested)
+        commit(writer, tree, summary, **options)
+
+    monkeypatch.setattr(Writer, "commit", not_outrunning_the_cancel)
     estimator = som(150, init=X[:9].reshape(3, 3, 6), feature_weights={"a": 2}, checkpoint_every=0)
     run = dsom.submit(estimator, TABLE, tmp_path / "run")
     until(lambda: run.checkpoints)
     assert run.cancel().status == "cancelled"
     assert 0 < run.summary["epoch"] < 150
     until(lambda: not one_thread.cluster.scheduler.tasks)
+    monkeypatch.undo()
     weights = run.resume().wait(120).map.weights
     assert weights.tobytes() == fitted(estimator, TABLE).weights_.tobytes()
 

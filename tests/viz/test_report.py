@@ -123,7 +123,7 @@ def test_the_verdict_names_a_twist_and_an_unfinished_run(tmp_path):
     som = dsom.SOM(init=start, schedule=dsom.Cooling(9, 1, 1), store=store, checkpoint_every=0)
 
     def stop_early(progress):
-        if store.exists() and len(dsom.open_run(store).checkpoints) > 1:
+        if any(course["epoch"] == 2 for course in progress.get("courses", ())):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
