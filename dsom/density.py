@@ -110,7 +110,7 @@ def _nearest(rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndar
     squared, units = np.empty((len(rows), k)), np.empty((len(rows), k), int)
     for part in _parts(len(rows), len(weights)):
         to_all = squared_distances(rows[part], weights)
-        units[part] = np.argpartition(to_all, k - 1, axis=1)[:, :k]
+        units[part] = np.sort(np.argpartition(to_all, k - 1, axis=1)[:, :k])
         squared[part] = np.take_along_axis(to_all, units[part], axis=1)
     return squared, units, np.count_nonzero(~np.isnan(rows), axis=1)
 

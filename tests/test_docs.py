@@ -42,7 +42,8 @@ def follow(tmp_path, monkeypatch):
                 commands = ["train --config job.toml --store job.zarr"]
             for command in commands:
                 words = shlex.split(command, comments=True)
-                assert main([name for word in words for name in glob.glob(word) or [word]]) == 0
+                expanded = [name for word in words for name in sorted(glob.glob(word)) or [word]]
+                assert main(expanded) == 0
             steps += len(commands) + (kind == "python")
         return steps
 

@@ -74,6 +74,8 @@ def components(map: Any, features: Any = None, ax: Any = None) -> np.ndarray:
     chosen: Any = map.encoding.kept[evenly(len(map.encoding.kept), _MOST_PLANES)]
     if features is not None:
         chosen = [_position(map, each) for each in np.atleast_1d(np.array(features, object))]
+    if not len(chosen):
+        raise InvalidValue("features is empty: name some, or leave it out")
     width, height = _size(map.lattice)
     axes = panels(ax, len(chosen), 4 if len(chosen) > 9 else 3, (0.55 * width, 0.55 * height))
     for each, i in zip(axes, chosen, strict=True):

@@ -141,7 +141,7 @@ def test_a_detached_sweep_is_the_attached_one(cli, tmp_path):
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_command_resumes_to_the_same_bytes(cli, table, tmp_path, stop):
-    line = f"{TRAIN} --shape 3x3 --epochs 60"
+    line = f"{TRAIN} --shape 3x3 --epochs 200"
     with Processes(tmp_path) as processes:
         process = processes.start("dsom", *line.split(), "--checkpoint-every", 0)
         until(lambda: RunStore("run").exists() and RunStore("run").checkpoints())
@@ -151,7 +151,7 @@ def test_a_stopped_command_resumes_to_the_same_bytes(cli, table, tmp_path, stop)
     assert "Traceback" not in processes.log
     assert "interrupted" in cli("status run")
     cli(line)
-    unbroken = dsom.SOM((3, 3), schedule=dsom.Cooling(60)).fit(table)
+    unbroken = dsom.SOM((3, 3), schedule=dsom.Cooling(200)).fit(table)
     assert dsom.open_run("run").map.weights.tobytes() == unbroken.weights_.tobytes()
 
 

@@ -115,15 +115,15 @@ def train_for(job, reports):
     seen = []
 
     def listen(progress):
-        if "courses" in progress:
-            seen.append([course["name"] for course in progress["courses"]])
+        if "courses" in progress and progress["courses"] not in seen:  # a slow epoch repeats it
+            seen.append(progress["courses"])
         if len(seen) > reports:
             raise KeyboardInterrupt
 
     try:
         return train(job, listen), []
     except KeyboardInterrupt:
-        return None, seen[-1]
+        return None, [course["name"] for course in seen[-1]]
 
 
 @every_rule

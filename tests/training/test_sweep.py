@@ -67,10 +67,11 @@ def test_the_data_is_read_once_and_prepared_once_for_each_scaling(monkeypatch):
 
 
 def test_runs_go_side_by_side():
-    both_started = threading.Barrier(2, timeout=60)
+    both_started, met = threading.Barrier(2, timeout=60), set()
 
     def meet(name, progress):
-        if progress["phase"] == "training" and progress["courses"][0]["epoch"] == 0:
+        if progress["phase"] == "training" and name not in met:
+            met.add(name)
             both_started.wait()
 
     assert (
