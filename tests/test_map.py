@@ -114,3 +114,17 @@ def test_an_infinity_in_later_input_is_named_by_its_row_in_the_whole(tmp_path, m
     for use in (Map.predict, dsom.measures.quantization_error):
         with pytest.raises(DsomError, match=r"(1|'b') has infinity in row 190 "):
             np.asarray(use(Map.from_weights(WEIGHTS), X))
+
+
+def test_a_block_of_several_chunks_is_searched_whole(monkeypatch):
+    monkeypatch.setattr("dsom.map._CACHED_VALUES", 300)
+    rng = np.random.default_rng(0)
+    weights, rows = rng.normal(size=(4, 3)), rng.normal(size=(1050, 3))
+    trained = dsom.Map.from_weights(weights[None])
+    table = np.linalg.norm(rows[:, None] - weights, axis=2)
+    assert (trained.predict(rows) == table.argmin(axis=1)).all()
+    error = dsom.measures.quantization_error(trained, rows, sample_weight=np.arange(1050))
+    assert error == pytest.approx(np.average(table.min(axis=1), weights=np.arange(1050)))
+    rows[1020, 2] = np.inf
+    with pytest.raises(dsom.DsomError, match="row 1,020"):
+        trained.predict(rows)

@@ -84,8 +84,8 @@ class Pieces:
         """
         name, tasks = _name(name), []
         for i in range(0, len(self), size):
-            piece = self.graph.__getitem__ if len(set(seats[i : i + size])) == 1 else TaskRef
-            run = map(piece, self.keys[i : i + size])
+            on_one_seat = len(set(seats[i : i + size])) == 1
+            run = (self.graph[k] if on_one_seat else TaskRef(k) for k in self.keys[i : i + size])
             tasks.append(Task((name, i), on_one_thread, function, *run))
         return self._extended(tasks)
 

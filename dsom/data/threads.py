@@ -27,8 +27,11 @@ class Threads:
 
         def work() -> None:
             with self._cores:
-                for i in waiting:
-                    results[i] = function(values[i])
+                try:
+                    for i in waiting:
+                        results[i] = function(values[i])
+                finally:  # after an error, leave the others nothing to start
+                    list(waiting)
 
         helpers = [self._pool.submit(work) for _ in range(min(self._count, len(values)) - 1)]
         work()

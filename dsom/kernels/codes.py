@@ -9,7 +9,7 @@ import numpy as np
 from dsom.kernels.simd import PIECE, fma, inlined, piece, pieces, store, total
 
 LENGTH = np.float32(32000)
-_SHORTEST = np.float32(1e-18)  # below this, squares underflow
+_SHORTEST = np.float32(1e-14)  # so that no product of two lengths, over LENGTH^2, underflows
 
 
 def grain(kind: type, width: int) -> float:

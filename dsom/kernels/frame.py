@@ -83,6 +83,9 @@ def choose_frame(
     if not widths or not len(rows):
         return best
     nearest = squared_distances(rows, units).min(axis=1, keepdims=True)
+    # Repeated rows lie on these units and show no rivals, though a smooth map would have many.
+    if np.median(nearest) <= 1e-5 * np.median(np.vecdot(rows, rows)):
+        return best
     for k in widths:
         frame = _screen(axes[:, :k], mean)
         bounds = squared_distances(frame.project(rows), frame.project(units))

@@ -33,6 +33,7 @@ from dsom.kernels.tiles import BLOCK, Boxes, Tiles, aligned
 
 _ALL_LANES = -1 if LANES == 64 else 2**LANES - 1
 _PROBE_STEP = 17
+_UNDERFLOW = 1e-36  # more than a squared distance can lose to it
 
 
 class Sieve(NamedTuple):
@@ -129,14 +130,7 @@ def _sift(tiles: Tiles, boxes: Boxes, index: int, shortlist: Shortlist, sieve: S
             for k in range(len(centre)):
                 step = load(centre, (k, lane)) - load(sieve.rival, (k, lane))
                 rival_gap = fma(step, step, rival_gap)
-            # Any unit that may win lies within `near` of the centre. Errors are products of that
-            # or the radius with a point's length; behind a screen, of two lengths.
-            near = sqrt(minimum(rival_gap, farthest))
-            near = minimum(near + 2 * radius, sqrt(farthest))
-            slack = (near + radius) * (near + offset)
-            if tiles.screens:
-                slack = (near + radius + offset) * (near + radius + offset)
-            slack *= tiles.rounding
+            slack = _slack(tiles, sqrt(rival_gap), sqrt(farthest), radius, offset)
             if rival:
                 slack = maximum(slack, load(sieve.slack, lane))
             store(sieve.slack, lane, slack)
@@ -149,6 +143,19 @@ def _sift(tiles: Tiles, boxes: Boxes, index: int, shortlist: Shortlist, sieve: S
                     _beaten(table, half, sieve, i, lane, rival_gap + slack) if worthwhile else 0
                 )
                 sieve.kept[i] |= (beaten ^ _ALL_LANES) << lane
+
+
+@inlined
+def _slack(tiles: Tiles, rival: Lanes, farthest: Lanes, radius: Lanes, offset: Lanes) -> Lanes:
+    """How far rounding can move a comparison in each box, given two distances to its centre.
+
+    Any unit that may win lies within `near` of the centre. Errors are products of that or the
+    radius with a point's length; behind a screen, of two lengths.
+    """
+    near = minimum(rival + 2 * radius, farthest) + offset * tiles.rounding
+    if tiles.screens:
+        return (near + radius + offset) * (near + radius + offset) * tiles.rounding + _UNDERFLOW
+    return (near + radius) * (near + offset) * tiles.rounding + _UNDERFLOW
 
 
 @inlined
@@ -196,9 +203,10 @@ def _fetch_rival(table: np.ndarray, sieve: Sieve, rival: int, lane: int, screens
 @inlined
 def reach_squared(tiles: Tiles, reach: Lanes, radius: Lanes, offset: Lanes) -> Lanes:
     """`reach` squared, plus what rounding can add to a squared distance of that size."""
-    span = reach + radius + radius
+    span = reach + radius + radius + offset * tiles.rounding
     length = span + offset
-    return reach * reach + (length if tiles.screens else span) * length * tiles.rounding
+    error = (length if tiles.screens else span) * length * tiles.rounding + _UNDERFLOW
+    return reach * reach + error
 
 
 @inner
@@ -223,5 +231,4 @@ def _keep_all(tiles: Tiles, table: np.ndarray, sieve: Sieve, lane: int) -> None:
     for i in range(sieve.size[0]):
         store(sieve.gaps, (i, lane), floats(0))
         sieve.kept[i] = -1
-    store(sieve.slack, lane, floats(0))
-    store(sieve.nearest, (0, lane), floats(0))
+    store(sieve.slack, lane, floats(_UNDERFLOW))

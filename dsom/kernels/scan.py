@@ -76,7 +76,10 @@ def score_block(tiles: Tiles, block: int, shortlist: Shortlist, scan: Scan) -> i
 def _encode_units(tiles: Tiles, group: int, shortlist: Shortlist, scan: Scan) -> None:
     table, sieve = shortlist.table, shortlist.blocks
     if sieve.size[0] and not tiles.gappy:
-        nearest = np.uint32(shortlist.groups.nearest[0, group % BLOCK])
+        radii, tightest = tiles.blocks.radius[group], 0  # the box that no outlier has stretched
+        for box in range(BLOCK):
+            tightest = box if radii[box] < radii[tightest] else tightest
+        nearest = np.uint32(sieve.nearest[0, tightest])
         for k in range(table.shape[1]):
             scan.origin[0, k] = table[nearest, k]
     for i in range(sieve.size[0]):

@@ -79,7 +79,7 @@ def find_nearest(tiles: Tiles, block: int, search: Search) -> int:
         if rank:
             _offer(tiles.rows, first, n_rows, search)
         else:
-            for row in range(n_rows):
+            for row in range(n_rows):  # the second place is held by a copy that anything beats
                 search.winners[0, row] = search.winners[1, row] = pairs.units[row]
                 search.squared[0, row], search.squared[1, row] = pairs.squared[row], np.inf
     _finish_limits(tiles, block, n_rows, search)
@@ -113,7 +113,8 @@ def _finish_limits(tiles: Tiles, block: int, n_rows: int, search: Search) -> Non
             limit[row] = to_beat[row] * (1 + tolerance(tiles.rows.shape[1])) - search.scan.base[row]
     elif tiles.gappy:  # the terms that matter are no larger than (|x| + distance)^2
         for row in range(n_rows):
-            size = np.sqrt(to_beat[row]) + np.sqrt(abs(to_beat[row] - limit[row]))
+            own_length = np.sqrt(abs(to_beat[row] - limit[row]))  # a score lacks just |x|^2
+            size = np.sqrt(to_beat[row]) + own_length
             limit[row] += tiles.rounding * (4 * size * size + abs(limit[row]))
     for lane in range(0, BLOCK, LANES):
         store(limit, lane, load(limit, lane) + search.shortlist.blocks.slack[block % BLOCK])

@@ -206,6 +206,7 @@ def _fill_blocks(
                 low, high = minimum(x, low), maximum(x, high)
             store(ends, (0, block, k), low)
             store(ends, (1, block, k), high)
+            # This overruns into the next block's centre, or at the end into the array's padding.
             store(centres, (block, k), (low + high) * 0.5 if centred else pieces(0))
         longest = np.float32(0)
         for row in rows:

@@ -133,6 +133,25 @@ def test_a_tight_cloud_far_from_the_rest_of_the_map_gets_its_true_winners():
     assert (winners == cdist(rows, weights).argmin(axis=1)).all()
 
 
+@pytest.mark.parametrize("wild", [1e17, 1e19, 1e22])
+@pytest.mark.parametrize("gap", [0, np.nan])
+def test_one_wild_unit_leaves_the_others_their_rows(wild, gap):
+    rng = np.random.default_rng(0)
+    weights, rows = rng.normal(size=(100, 5)), rng.normal(size=(2000, 5))
+    weights[0, 0], rows[:, 1] = wild, gap
+    expected = np.nansum((rows[:, None] - weights) ** 2, axis=2).argmin(axis=1)
+    assert (dsom.Map.from_weights(weights[None]).predict(rows) == expected).all()
+
+
+def test_points_a_few_roundings_apart_survive_a_rotation():
+    for rng in map(np.random.default_rng, range(60)):
+        points = np.float32(0.75 + rng.integers(0, 3, (2020, 3)) * 2.0**-24)
+        rows, weights = points[20:], points[:20]
+        frame = Frame(np.linalg.qr(rng.normal(size=(3, 3))).Q.astype(np.float32))
+        found = Chunk.prepare(rows, None, frame, True).nearest(Units.of(weights, frame))
+        assert_nearest(*found, cdist(rows, weights))
+
+
 def test_a_chunk_of_more_than_64_groups_is_searched_whole():
     rng = np.random.default_rng(0)
     rows, weights = rng.random((64 * GROUP + 5000, 2), np.float32), rng.random((30, 2), np.float32)
