@@ -119,7 +119,7 @@ def _sift(tiles: Tiles, boxes: Boxes, index: int, shortlist: Shortlist, sieve: S
         if tiles.gappy:
             _keep_all(tiles, table, sieve, lane)
             continue
-        farthest = _measure_gaps(table, centre, sieve, lane)
+        farthest = _measure_gaps(table, centre, sieve, lane, shortlist.rank)
         if shortlist.rank == 0:
             _keep_reaching(tiles, shortlist, boxes, index, sieve, lane)
             continue
@@ -170,7 +170,7 @@ def _beaten(
 
 
 @inner
-def _measure_gaps(table: np.ndarray, centre: np.ndarray, sieve: Sieve, lane: int) -> Lanes:
+def _measure_gaps(table: np.ndarray, centre: np.ndarray, sieve: Sieve, lane: int, rank: int) -> Lanes:
     """Fill `sieve.gaps` and `sieve.nearest`, and return the largest gap."""
     least = second = floats(np.inf)
     farthest = floats(0)
@@ -181,9 +181,10 @@ def _measure_gaps(table: np.ndarray, centre: np.ndarray, sieve: Sieve, lane: int
             step = load(centre, (k, lane)) - unit[k]
             gap = fma(step, step, gap)
         store(sieve.gaps, (i, lane), gap)
-        runner_up = where(gap < least, nearest, where(gap < second, sieve.units[i], runner_up))
+        if rank == 2:
+            runner_up = where(gap < least, nearest, where(gap < second, sieve.units[i], runner_up))
+            second = minimum(second, maximum(gap, least))
         nearest = where(gap < least, sieve.units[i], nearest)
-        second = minimum(second, maximum(gap, least))
         least, farthest = minimum(gap, least), maximum(gap, farthest)
     store(sieve.nearest, (0, lane), nearest)
     store(sieve.nearest, (1, lane), runner_up)

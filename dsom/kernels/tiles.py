@@ -144,7 +144,9 @@ def _sort(
         buckets = min(_BUCKETS, n // 4)
         scale = np.float32((buckets - 2) / max(high - low, 1e-30))
         for i in range(n):
-            key = (points[part[i], axis] - low) * scale + np.float32(1)
+            keys[i], moved[i] = points[part[i], np.uint64(axis)], part[i]
+        for i in range(n):
+            key = (keys[i] - low) * scale + np.float32(1)
             keys[i] = min(key, np.float32(buckets - 1)) if key > 0 else 0
         starts[: buckets + 1] = 0
         for i in range(n):
@@ -153,10 +155,8 @@ def _sort(
             starts[bucket + 1] += starts[bucket]
         for i in range(n):
             own = np.uint32(keys[i])
-            moved[np.uint64(starts[own])] = part[i]
+            part[np.uint64(starts[own])] = moved[i]
             starts[own] += 1
-        for i in range(n):
-            part[i] = moved[i]
         whole = GROUP if n > GROUP else BLOCK
         cut = first + (n + whole) // (2 * whole) * whole
         stack[depth, 1], stack[depth + 1, 0], stack[depth + 1, 1] = cut, cut, past
