@@ -30,11 +30,15 @@ def on_workers(n_workers, fit, warm_up):
 def clusters(shrink):
     rows = []
     for name, estimator, X in [
-        ("uniform, 1M x 64, 32 x 32", dsom.SOM((32, 32), schedule=FIXED), uniform(10**6 // shrink)),
         (
-            "mixture, 4M x 50, 30 x 30",
+            "uniform, 1.5M x 64, 32 x 32",
+            dsom.SOM((32, 32), schedule=FIXED),
+            uniform(1_500_000 // shrink),
+        ),
+        (
+            "mixture, 6M x 50, 30 x 30",
             dsom.SOM((30, 30), schedule=FIXED),
-            mixture(4 * 10**6 // shrink),
+            mixture(6_000_000 // shrink),
         ),
         ("monitored, mixture", dsom.SOM((20, 20)), mixture(500_000 // shrink)),
     ]:

@@ -89,14 +89,20 @@ class Density:
 
     def log_density(self, rows: np.ndarray, weights: np.ndarray, gain: np.ndarray) -> np.ndarray:
         """Over each row's present features, for units of which one is `gain` working units."""
-        logs = np.empty(len(rows))
-        heights, log_widths = np.log(self.priors), np.log(self.widths * np.sqrt(2 * np.pi))
-        for part in _parts(len(rows), len(weights)):
+        logs, gappy = np.empty(len(rows)), np.isnan(rows).any()
+        # A kernel's log is log(prior) - s |x|^2 + 2 s x.w - sum_k (s w_k^2 + log(width sqrt(2 pi)))
+        # with s = 1 / (2 width^2) and k over the features present: one matrix product.
+        sharp = 0.5 / self.widths**2
+        each = -sharp * weights.T**2 - np.log(self.widths * np.sqrt(2 * np.pi))
+        each = each if gappy else each.sum(axis=0)
+        table = np.vstack([np.log(self.priors), -sharp, 2 * sharp * weights.T, each])
+        parts = _parts(len(rows), len(weights))
+        room = np.empty((len(rows[parts[0]]) if parts else 0, len(weights)))
+        for part in parts:
             present = ~np.isnan(rows[part])
-            terms = squared_distances(rows[part], weights)
-            terms *= -0.5 / self.widths**2
-            terms += heights
-            terms -= present.sum(axis=1, keepdims=True) * log_widths
+            x, ones = np.where(present, rows[part], 0), np.ones(len(present))
+            factors = np.column_stack([ones, np.vecdot(x, x), x, present if gappy else ones])
+            terms = np.matmul(factors, table, out=room[: len(x)])
             peak = terms.max(axis=1, keepdims=True)
             terms -= peak
             np.exp(np.maximum(terms, -700, out=terms), out=terms)

@@ -170,7 +170,9 @@ def _beaten(
 
 
 @inner
-def _measure_gaps(table: np.ndarray, centre: np.ndarray, sieve: Sieve, lane: int, rank: int) -> Lanes:
+def _measure_gaps(
+    table: np.ndarray, centre: np.ndarray, sieve: Sieve, lane: int, rank: int
+) -> Lanes:
     """Fill `sieve.gaps` and `sieve.nearest`, and return the largest gap."""
     least = second = floats(np.inf)
     farthest = floats(0)
