@@ -27,7 +27,7 @@ def _features() -> str:
 # The widest vector of which four sums, and an operand, fit the target's registers.
 LANES = 64 if "+avx512f" in _features() else 16 if re.search(r"\+(avx|neon)", _features()) else 8
 PIECE, DOUBLES = 16, 8
-FAST_PAIRS = "+avx2" in _features()  # whether `dot` does more in int16 than in float32
+FAST_PAIRS = ("+avx512bw" if LANES == 64 else "+avx2") in _features()  # `dot` can take int16
 Lanes = Any  # a vector, in a kernel's annotations
 _SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 
@@ -146,13 +146,26 @@ def dot(builder: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, where an int32 lane of `a` or `b` is a pair of int16, and both products count."""
     if c.type.element != _I32:
         return fma(builder, a, b, c)
-    halves, wide = (ir.VectorType(ir.IntType(n), 2 * LANES) for n in (16, 32))
-    products = builder.mul(*(builder.sext(builder.bitcast(x, halves), wide) for x in (a, b)))
-    even, odd = (
-        builder.shuffle_vector(products, products, c.type(list(range(i, 2 * LANES, 2))))
-        for i in (0, 1)
-    )
-    return builder.add(c, builder.add(even, odd))
+    # By name and a register at a time, since not every LLVM finds this instruction by itself.
+    name, n = ("avx512.pmaddw.d.512", 16) if LANES == 64 else ("avx2.pmadd.wd", 8)
+    halves = ir.VectorType(ir.IntType(16), 2 * n)
+    signature = ir.FunctionType(ir.VectorType(_I32, n), [halves, halves])
+    multiply = cgutils.get_or_insert_function(builder.module, signature, f"llvm.x86.{name}")
+    parts = [
+        builder.call(
+            multiply, [builder.bitcast(_pick(builder, x, x, i, n), halves) for x in (a, b)]
+        )
+        for i in range(0, LANES, n)
+    ]
+    while len(parts) > 1:
+        n *= 2
+        parts = [_pick(builder, parts[i], parts[i + 1], 0, n) for i in range(0, len(parts), 2)]
+    return builder.add(c, parts[0])
+
+
+def _pick(builder: Any, a: Any, b: Any, first: int, n: int) -> Any:
+    """`n` lanes of `a` and `b` laid end to end."""
+    return builder.shuffle_vector(a, b, ir.VectorType(_I32, n)(list(range(first, first + n))))
 
 
 @_primitive
