@@ -5,6 +5,7 @@ import os
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -82,14 +83,6 @@ def scheduler(cluster):
     print_table(["epoch", "tasks so far", "scheduler's memory, MB"], found)
 
 
-def count_tasks(chunks, cores):
-    """In an epoch. A run of chunks that one core holds is one task, and so is each merge."""
-    seats = [i * cores // chunks for i in range(chunks)]
-    runs = [seats[i : i + FAN_IN] for i in range(0, chunks, FAN_IN)]
-    merges = math.ceil((len(runs) - 1) / (FAN_IN - 1))
-    return merges + sum(1 if run[0] == run[-1] else len(run) + 1 for run in runs)
-
-
 def costs(cluster, rows=10**9, features=16, shape=(40, 40), cores=256):
     from dsom.data.readers.blocks import block_edges
 
@@ -104,33 +97,32 @@ def costs(cluster, rows=10**9, features=16, shape=(40, 40), cores=256):
     per_row = (cpu_seconds(22) - cpu_seconds(2)) / 20 / len(sample)
     statistic = np.ones((math.prod(shape), features + 2))
     merge = best_time(partial(add, *[statistic] * FAN_IN), 20)
-    found = []
+    chunks, found = len(block_edges(rows, features)) - 1, []
     with start(cluster):
         server = psutil.Process(cluster.scheduler.pid)
-        for chunks in (16, 64) if QUICK else (16, 64, 256, 1024):
-            pieces = Pieces.of([statistic.shape] * chunks, current_scheduler()).hold()
+        for n, dealt in [(16, 2), (64, 2)] + [(256, 2), (1024, 2), (chunks, cores)] * (not QUICK):
+            pieces = Pieces.of([statistic.shape] * n, current_scheduler()).hold()
+            # The graph that `dealt` cores would get, though these two run it.
+            pieces = replace(pieces, seats=[i * dealt // n for i in range(n)])
             pieces.total(np.ones)
             before = sum(server.cpu_times()[:2])
             wall = best_time(partial(pieces.total, np.ones), 5)
             busy = (sum(server.cpu_times()[:2]) - before) / 5
-            tasks = count_tasks(chunks, 2)
-            found.append((chunks, tasks, 1e3 * wall, 1e3 * wall / tasks, 1e3 * busy / tasks))
-    header = ["chunks", "tasks", "empty epoch, ms", "per task, ms", "scheduler's CPU of that"]
+            found.append((n, dealt, 1e3 * wall, 1e3 * wall / n, 1e3 * busy / n))
+    header = ["chunks", "cores", "empty epoch, ms", "per chunk, ms", "scheduler's CPU of that"]
     print_table(header, found)
 
-    chunks = len(block_edges(rows, features)) - 1
     parts = {
         "tasks": math.ceil(chunks / cores) * rows / chunks * per_row,
         "merging, over 1 GB/s links": math.ceil(math.log(chunks, FAN_IN))
         * (merge + (FAN_IN - 1) * statistic.nbytes / 1e9),
-        "scheduling": count_tasks(chunks, cores) * found[-1][3] / 1e3,
+        "scheduling": chunks * found[-1][3] / 1e3,
     }
     print(
         f"\nMeasured: {1e9 * per_row:.0f} ns of CPU a row, "
         f"{1e3 * merge:.2f} ms to merge {FAN_IN}.\n"
         f"Estimate: an epoch of {rows:,} x {features} on {shape[0]} x {shape[1]}, "
-        f"in {chunks:,} chunks in memory, on {cores} cores, "
-        f"as {count_tasks(chunks, cores):,} tasks\n"
+        f"in {chunks:,} chunks in memory, on {cores} cores\n"
     )
     print_table(["part", "seconds"], [*parts.items(), ("in all", sum(parts.values()))])
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_WIDTHS = (7, 15, 31, 63, 127)
+_WIDTHS = (15, 31, 63, 127)
 _FULL_ROTATION_LIMIT = 128  # features; past it a d x d rotation costs more than it prunes
 _SCANNED = 0.4  # the share of units that boxes leave, on data that a screen suits
 # Costs, in multiply-adds of the scan: of measuring a pair in full, and of a row behind a screen.
