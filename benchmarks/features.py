@@ -12,10 +12,10 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import xarray as xr
-from distributed import Client
 
 import dsom
 from benchmarks.floor import best_time, print_table
+from benchmarks.scaling import workers
 from benchmarks.workloads import catalogue, cytometry
 from dsom import SOM, Source, measures
 from dsom.viz.report import write_report
@@ -112,8 +112,7 @@ def main(names, sizes):
             calls, lines = zip(*(FEATURES[name] for name in names), strict=True)
             columns.append([seconds(call) for call in calls])
             columns.append([best_time(shell(line), 1) if line else "" for line in lines])
-            loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-            with Client(n_workers=2, threads_per_worker=1, **loopback):
+            with workers(2):
                 columns.append([seconds(call) for call in calls])
     header = [f"{how}, {n:,}" for n in sizes for how in ("Python", "command", "2 workers")]
     print_table(["seconds", *header], zip(names, *columns, strict=True))

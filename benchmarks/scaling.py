@@ -20,9 +20,13 @@ from dsom.training.train import train
 FIXED = dsom.Cooling(20)
 
 
-def on_workers(n_workers, fit, warm_up):
+def workers(count):
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with Client(n_workers=n_workers, threads_per_worker=1, **loopback):
+    return Client(n_workers=count, threads_per_worker=1, **loopback)
+
+
+def on_workers(n_workers, fit, warm_up):
+    with workers(n_workers):
         warm_up()
         return best_time(fit, 2)
 

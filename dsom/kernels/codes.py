@@ -26,12 +26,10 @@ def as_words(codes: np.ndarray) -> np.ndarray:
 def squared_offset(a: np.ndarray, i: int, b: np.ndarray, j: int) -> np.float32:
     """|a[i] - b[j]|^2, in float32."""
     width, squared = a.shape[1], pieces(0)
-    whole = (width - 1) // PIECE * PIECE
-    for k in range(0, whole, PIECE):
-        step = piece(a, (i, k), PIECE) - piece(b, (j, k), PIECE)
+    for k in range(0, width, PIECE):
+        step = piece(a, (i, k), width - k) - piece(b, (j, k), width - k)
         squared = fma(step, step, squared)
-    tail = piece(a, (i, whole), width - whole) - piece(b, (j, whole), width - whole)
-    return total(fma(tail, tail, squared))
+    return total(squared)
 
 
 @inlined

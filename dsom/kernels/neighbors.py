@@ -8,9 +8,9 @@ from dsom.kernels.tiles import aligned, padded
 _NEGLIGIBLE = 1e-8  # a pull this weak is lost in float32 beside the winner's own
 
 
-def units_in_lanes(values: np.ndarray, fill: float = 0) -> np.ndarray:
-    """(M, features) as (M / LANES, features, LANES) float32."""
-    whole = np.full((padded(len(values), LANES), values.shape[1]), fill, np.float32)
+def units_in_lanes(values: np.ndarray) -> np.ndarray:
+    """(M, features) as (M / LANES, features, LANES) float32, with NaN in the spare lanes."""
+    whole = np.full((padded(len(values), LANES), values.shape[1]), np.nan, np.float32)
     whole[: len(values)] = values
     lanes = aligned((len(whole) // LANES, values.shape[1], LANES))
     lanes[:] = whole.reshape(-1, LANES, values.shape[1]).swapaxes(1, 2)
@@ -27,18 +27,25 @@ def single_stencil(stencil: np.ndarray) -> np.ndarray:
     return single
 
 
-def new_pulls(n_rows: int, n_units: int) -> np.ndarray:
-    """Room for `spread` to write `n_rows` times."""
-    return aligned((n_rows, padded(n_units, LANES) + LANES))
+def new_scratch(n_units: int) -> np.ndarray:
+    """Three rows, each with room for `spread` to write."""
+    return aligned((3, padded(n_units, LANES) + LANES))
+
+
+@inlined
+def window(stencil: np.ndarray, unit: int) -> tuple[int, int, int, int, int]:
+    """The lattice's rows and columns, and the index in `stencil` of `unit`'s pull on unit 0."""
+    rows, cols = (stencil.shape[1] + 1) // 2, (stencil.shape[2] + 1) // 2
+    row, col = divmod(np.int64(unit), cols)
+    return rows, cols, int(row % 2), int(rows - 1 - row), int(cols - 1 - col)
 
 
 @inlined
 def spread(stencil: np.ndarray, winner: int, scale: float, pulls: np.ndarray) -> None:
     """``pulls[i] = scale * L(i, winner)``. A store that overruns is overwritten by the next."""
-    rows, cols = (stencil.shape[1] + 1) // 2, (stencil.shape[2] + 1) // 2
-    row, col = divmod(np.int64(winner), cols)
+    rows, cols, parity, top, left = window(stencil, winner)
     for i in range(rows):
         for j in range(0, cols, LANES):
-            pull = load(stencil, (row % 2, i - row + rows - 1, j - col + cols - 1))
+            pull = load(stencil, (parity, top + i, left + j))
             store(pulls, i * cols + j, pull * scale)
     store(pulls, rows * cols, floats(0))

@@ -117,7 +117,7 @@ def _sift(tiles: Tiles, boxes: Boxes, index: int, shortlist: Shortlist, sieve: S
     for lane in range(0, BLOCK, LANES):
         radius, offset = load(boxes.radius, (index, lane)), load(boxes.offset, (index, lane))
         if tiles.gappy:
-            _keep_all(tiles, table, sieve, lane)
+            _keep_all(sieve, lane)
             continue
         farthest = _measure_gaps(table, centre, sieve, lane, shortlist.rank)
         if shortlist.rank == 0:
@@ -229,7 +229,7 @@ def _keep_reaching(
 
 
 @inner
-def _keep_all(tiles: Tiles, table: np.ndarray, sieve: Sieve, lane: int) -> None:
+def _keep_all(sieve: Sieve, lane: int) -> None:
     """Rows that lack different features share no box."""
     for i in range(sieve.size[0]):
         store(sieve.gaps, (i, lane), floats(0))

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dsom.kernels.neighbors import window
 from dsom.kernels.simd import (
     DOUBLES,
     doubles,
@@ -64,9 +65,9 @@ def add_pull(
     rows: np.ndarray, row: int, weights: np.ndarray, unit: int, pulls: Pulls, sums: SignSums
 ) -> None:
     """Raise a row's pull on an active unit to its full share."""
-    n_rows, n_cols = (pulls.stencil.shape[1] + 1) // 2, (pulls.stencil.shape[2] + 1) // 2
-    (r, c), (i, j) = divmod(np.int64(pulls.winners[row]), n_cols), divmod(np.int64(unit), n_cols)
-    h = pulls.shares[row] * (1.0 - pulls.stencil[r % 2, i - r + n_rows - 1, j - c + n_cols - 1])
+    _, n_cols, parity, top, edge = window(pulls.stencil, pulls.winners[row])
+    i, j = divmod(np.int64(unit), n_cols)
+    h = pulls.shares[row] * (1.0 - pulls.stencil[parity, top + i, edge + j])
     sums.pull[unit, 0] += h
     for k in range(0, rows.shape[1], DOUBLES):
         left = rows.shape[1] - k
@@ -153,16 +154,14 @@ def _shift(key: int, change: float, pulls: Pulls, running: np.ndarray) -> None:
 @inlined
 def _smooth_at(unit: int, pulls: Pulls, running: np.ndarray) -> tuple[float, float]:
     """sum_u L(unit, u) running[:, u]"""
-    n_rows, n_cols = (pulls.stencil.shape[1] + 1) // 2, (pulls.stencil.shape[2] + 1) // 2
-    row, col = divmod(np.int64(unit), n_cols)
+    n_rows, n_cols, parity, top, left = window(pulls.stencil, unit)
     signs = moments = doubles(0)
     for i in range(n_rows):
-        down = i - row + n_rows - 1
-        if not pulls.reached[np.uint64(down)]:
+        if not pulls.reached[np.uint64(top + i)]:
             continue
         sign = moment = doubles(0)
         for j in range(0, n_cols, DOUBLES):
-            strength = widen(pulls.stencil, (row % 2, down, j - col + n_cols - 1), n_cols - j)
+            strength = widen(pulls.stencil, (parity, top + i, left + j), n_cols - j)
             sign = fma(strength, load(running, (0, i * n_cols + j)), sign)
             moment = fma(strength, load(running, (1, i * n_cols + j)), moment)
         signs, moments = signs + sign, moments + moment

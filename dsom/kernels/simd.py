@@ -18,16 +18,14 @@ from numba.core import cgutils, types
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-
-def _features() -> str:
-    chosen = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
-    return get_host_cpu_features() if chosen is None else chosen
-
+_FEATURES = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+if _FEATURES is None:
+    _FEATURES = get_host_cpu_features()
 
 # The widest vector of which four sums, and an operand, fit the target's registers.
-LANES = 64 if "+avx512f" in _features() else 16 if re.search(r"\+(avx|neon)", _features()) else 8
+LANES = 64 if "+avx512f" in _FEATURES else 16 if re.search(r"\+(avx|neon)", _FEATURES) else 8
 PIECE, DOUBLES = 16, 8
-FAST_PAIRS = ("+avx512bw" if LANES == 64 else "+avx2") in _features()  # `dot` can take int16
+FAST_PAIRS = ("+avx512bw" if LANES == 64 else "+avx2") in _FEATURES  # `dot` can take int16
 Lanes = Any  # a vector, in a kernel's annotations
 _SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from dsom.kernels.chunk import Chunk
-from dsom.kernels.neighbors import new_pulls, single_stencil, units_in_lanes, units_in_rows
+from dsom.kernels.neighbors import new_scratch, single_stencil, units_in_lanes, units_in_rows
 from dsom.kernels.sequential import kmer_pass, som_pass
 from dsom.kernels.values import read_only
 from dsom.rules.base import Data, Epoch, Pass, Rule, State
@@ -60,12 +60,12 @@ def _learn(
     place = np.empty(len(tiles.order), np.int64)
     place[tiles.order] = np.arange(len(place))
     order = place[shuffle(len(place), rule.spec.random_state, epoch.number)]
-    lanes = units_in_lanes(weights, fill=np.nan)
+    lanes = units_in_lanes(weights)
     serial_pass(
         rows=read_only(tiles.rows),
         order=order,
         weights=lanes,
         stencil=single_stencil(rule.lattice.stencil(epoch.sigma, rule.spec.neighborhood)),
-        scratch=new_pulls(3, len(weights)),
+        scratch=new_scratch(len(weights)),
     )
     return units_in_rows(lanes, len(weights))

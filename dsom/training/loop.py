@@ -105,11 +105,11 @@ class Loop:
             self._saved_at = time.monotonic()
 
     def _report(self, names: list[str]) -> None:
-        stage = [self._courses[name] for name in names]
-        phase = "monitoring" if "run" in stage[0].notes else "training"
         if self._starting:
             self._listener({"phase": "starting"})
             return
+        stage = [self._courses[name] for name in names]
+        phase = "monitoring" if "run" in stage[0].notes else "training"
         courses = list(map(_progress, stage))
         self._listener({"phase": phase, "round": stage[0].notes.get("round"), "courses": courses})
 
