@@ -72,7 +72,7 @@ def embeddings(rows=80_000, features=256, seed=0):
 
 
 def encoded(name, rows=None):
-    """Real embeddings of 384 features: 30,000 "sentences" or 30,522 "words"."""
+    """Real embeddings of 384 features: 30,000 "sentences", 30,522 "words" or a "corpus"."""
     if not (path := CACHE / f"{name}.npy").exists():
         raise SystemExit(f"{path} is missing: run `.venv-peers/bin/python -m benchmarks.encode`")
     return np.load(path)[:rows]
@@ -94,4 +94,5 @@ WORKLOADS = {
     "tiles": Workload(lambda rows=100_000: patches(rows, (8, 8), seed=1), (25, 25)),
     "sentences": Workload(partial(encoded, "sentences"), (24, 24)),
     "words": Workload(partial(encoded, "words"), (24, 24)),
+    "corpus": Workload(partial(encoded, "corpus"), (50, 50)),
 }
