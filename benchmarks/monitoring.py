@@ -19,6 +19,7 @@ import dsom
 from benchmarks import workloads
 from dsom.kernels.blas import one_blas_thread
 from dsom.training.dataset import Dataset
+from dsom.training.finishing import map_of
 from dsom.training.model import Model
 from dsom.training.phase import epochs_at
 
@@ -128,7 +129,7 @@ def slow_run(estimator, train, epochs=SLOW_EPOCHS, points=30):
             for epoch in stretch:
                 state, _ = rule.epoch(state, data, epoch)
             assessed, seen = rule.assess(state, data)
-            yield model.map(assessed, epoch.sigma, seen)
+            yield map_of(model, assessed, epoch.sigma, seen)
 
 
 def measure(case, seed, schedules=SCHEDULES, slow_epochs=SLOW_EPOCHS):

@@ -18,6 +18,7 @@ from dsom.io.readers import open_rows
 from dsom.io.rows import Block
 from dsom.lattice import Lattice
 from dsom.notebook_html import card, describe_left_out, thumbnail
+from dsom.prediction import Predictions
 from dsom.preprocessing.apply import apply
 from dsom.preprocessing.preparation import Preparation
 from dsom.preprocessing.scaling import Scaler
@@ -79,6 +80,7 @@ class Map:
     counts: np.ndarray | None = None
     targets: np.ndarray | None = None
     target_names: tuple[Any, ...] = ()
+    class_column: str | None = None  # what a classifier's classes are called; None for numbers
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
@@ -174,6 +176,26 @@ class Map:
         >>> row, col = np.divmod(som.predict(X), som.map_.shape[1])
         """
         return self.per_row(X, self.winners, np.int64, "unit")
+
+    def predict_targets(self, X: Data) -> PerRow:
+        """Give each row the class or the numbers that a supervised map predicts for its winner.
+
+        Parameters
+        ----------
+        X : array, table, xarray object, Dask collection, path or Source
+
+        Returns
+        -------
+        array of shape (rows,), or (rows, targets) for several numbers
+            What the estimator's `predict` gives. Lazy or labelled if `X` is.
+
+        Examples
+        --------
+        >>> dsom.SOMClassifier().fit(X, X[:, 0] > 0.5).map_.predict_targets([[0.9, 0.5, 0.5]])
+        array([ True])
+        """
+        name = "target" if self.class_column is None else "class"
+        return self.of_winners(X, self.predictions.predicted, name)
 
     def transform(self, X: Data) -> PerRow:
         """Measure each row's distance to every unit.
@@ -325,6 +347,18 @@ class Map:
     def points(self) -> np.ndarray:
         """(units, kept features): the weights in working units."""
         return self.searcher.points
+
+    @cached_property
+    def predictions(self) -> Predictions:
+        if self.targets is None or self.hits is None:
+            raise DsomError("this map has no targets; train a SOMClassifier or a SOMRegressor")
+        classes = None if self.class_column is None else np.array(self.target_names)
+        return Predictions.of(self.targets, self.hits, classes)
+
+    def of_winners(self, X: Any, of_unit: np.ndarray, name: str) -> Any:
+        """Each row's winner's entry. A row that has no value gets the last of `of_unit`."""
+        width = of_unit.shape[1] if of_unit.ndim > 1 else None
+        return self.per_row(X, lambda b: of_unit[self.winners(b)], of_unit.dtype, name, width)
 
     def winners(self, block: Block) -> np.ndarray:
         return self.searcher.nearest(block, 1)[0][:, 0]

@@ -42,6 +42,7 @@ def model_of(fields: Mapping[str, Any]) -> xr.Dataset:
         "scale": scaler.scale,
         "error_unit": scaler.error_unit,
         "target_names": list(fields["target_names"]),
+        "class_column": fields["class_column"],
         "rho": fields["rho"],
         "sigma": fields["sigma"],
         "neighborhood": fields["neighborhood"],
@@ -67,9 +68,15 @@ def fields_of(groups: Mapping[str, xr.Dataset]) -> dict[str, Any]:
         "density": Density(model["priors"], model["widths"]) if "priors" in model else None,
         "targets": model.get("targets"),
         "target_names": tuple(about.get("target_names", ())),
+        "class_column": about.get("class_column", _class_column(model.get("targets"))),
         "rho": about.get("rho"),
         "figures": about["figures"],
         "neighborhood": about.get("neighborhood", "gaussian"),
         **{name: model[name].reshape(shape) for name in _PER_UNIT if name in model},
         **{name: model[name] for name in _PER_WEIGHT if name in model},
     }
+
+
+def _class_column(targets: np.ndarray | None) -> str | None:
+    """For a map that was stored without saying: a classifier's shares sum to 1 in every unit."""
+    return "class" if targets is not None and np.allclose(targets.sum(axis=-1), 1) else None

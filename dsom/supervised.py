@@ -96,7 +96,7 @@ class Supervised(Estimator):
         rows = open_rows(X, layout=trained.layout, sample_weight=sample_weight, carry=columns or ())
         parts = rows.partitions().map("score", partial(_beside_winners, trained)).compute()
         found = Block.concatenate(*parts)
-        predicted = self._of_units()[found.values]
+        predicted = trained.predictions.predicted[found.values]
         known: Any = slice(None)
         if columns:
             table = found.extras[columns]  # type: ignore[index]
@@ -130,27 +130,6 @@ class Supervised(Estimator):
         check_classification_targets(y)
         return None, y
 
-    def _of_winners(self, X: Any, of_unit: np.ndarray, name: str) -> Any:
-        """A row that has no value gets the last of `of_unit`."""
-        trained = self._fitted_map()
-        width = of_unit.shape[1] if of_unit.ndim > 1 else None
-        return trained.per_row(X, lambda b: of_unit[trained.winners(b)], of_unit.dtype, name, width)
-
-    def _of_units(self) -> np.ndarray:
-        """What each unit predicts, and last, what a row with no winner gets."""
-        targets = self._unit_targets()
-        if self.has_classes:
-            return np.array(self.map_.target_names)[targets.argmax(axis=1)]
-        return targets if targets.shape[1] > 1 else targets[:, 0]
-
-    def _unit_targets(self) -> np.ndarray:
-        """(units + 1, targets). The last is their mean, for a row that has no winner."""
-        trained = self._fitted_map()
-        assert trained.targets is not None
-        assert trained.hits is not None
-        targets = trained.targets.reshape(trained.lattice.size, -1)
-        return np.vstack([targets, np.average(targets, axis=0, weights=trained.hits.ravel())])
-
 
 @with_parameters(Spec, Options, Supervised)
 class SOMClassifier(ClassifierMixin, Supervised):
@@ -179,12 +158,12 @@ class SOMClassifier(ClassifierMixin, Supervised):
 
     def predict(self, X: Data) -> PerRow:
         """(rows,): the commonest class of each row's winner. Lazy or labelled if `X` is."""
-        return self._of_winners(X, self._of_units(), "class")
+        return self._fitted_map().predict_targets(X)
 
     def predict_proba(self, X: Data) -> PerRow:
         """(rows, classes): the shares of `classes_` at each row's winner."""
-        shares = np.maximum(self._unit_targets(), 0)
-        return self._of_winners(X, shares / shares.sum(axis=1, keepdims=True), "probability")
+        trained = self._fitted_map()
+        return trained.of_winners(X, trained.predictions.targets, "probability")
 
 
 @with_parameters(Spec, Options, Supervised)
@@ -209,7 +188,7 @@ class SOMRegressor(RegressorMixin, Supervised):
 
     def predict(self, X: Data) -> PerRow:
         """(rows,) or (rows, targets): the targets of each row's winner. Lazy if `X` is."""
-        return self._of_winners(X, self._of_units(), "target")
+        return self._fitted_map().predict_targets(X)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

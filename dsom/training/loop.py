@@ -13,10 +13,12 @@ from dsom.progress import Listener, Progress
 from dsom.result import Result, history_of
 from dsom.training.checkpoint import Checkpoints
 from dsom.training.dataset import Chunks
+from dsom.training.finishing import finish, map_of
 from dsom.training.model import Model
 from dsom.training.monitoring_table import monitoring_table
 from dsom.training.phase import Phase, advance
 from dsom.training.schedules import follow_schedule
+from dsom.training.unit_targets import finish_supervised, with_targets_apart
 
 _SLICE = 0.5  # seconds that a phase runs between reports
 # Bytes. Such a map reports after each epoch, since the loop holds its old states until then.
@@ -34,7 +36,10 @@ class Loop:
         """Follow the schedule from its beginning. What a checkpoint holds is not done again."""
         candidates = follow_schedule(self._model, self._run_side_by_side)
         sigma = candidates[0].path[-1]["sigma"]
-        best, trained = self._model.finish([phase.state for phase in candidates], sigma)
+        if self._model.job.targets:
+            best, trained = 0, finish_supervised(self._model, candidates[0].state, sigma)
+        else:
+            best, trained = finish(self._model, [phase.state for phase in candidates], sigma)
         return self._result(candidates[best], trained)
 
     def _run_side_by_side(self, stage: list[Phase]) -> list[Phase]:
@@ -98,7 +103,9 @@ class Loop:
             # A checkpoint shows the map that its figures describe, which is one update behind.
             led_to_it = lead.path[:-1] if lead.measured else lead.path
             sigma = led_to_it[-1]["sigma"] if led_to_it else None
-            shown = self._model.map(lead.measured or lead.state, sigma, lead.stats)
+            shown = map_of(self._model, lead.measured or lead.state, sigma, lead.stats)
+            if self._model.job.targets:
+                shown = with_targets_apart(self._model, shown, shown.weights)
             self._checkpoints.commit(self._result(lead, shown), list(self._phases.values()), keep)
             self._saved_at = time.monotonic()
 

@@ -1,33 +1,27 @@
 """From a job and its data to all that the loop needs. What is wrong with a job is found here."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from dsom.analysis.outliers import outlier_limits
-from dsom.density import Density
 from dsom.errors import InvalidValue
 from dsom.io.rows import Block
-from dsom.kernels.values import as_dense
-from dsom.map import Map
 from dsom.preprocessing.bulk import bulk_of
 from dsom.preprocessing.feature_weights import category_features
 from dsom.preprocessing.preparation import Preparation
 from dsom.preprocessing.scaling import Scaler
 from dsom.preprocessing.statistics import Moments
 from dsom.rules import RULES
-from dsom.rules.base import EpochStats, Rule, State
+from dsom.rules.base import Rule, State
 from dsom.rules.kmeans import far_rows
 from dsom.spec import not_for_sparse
 from dsom.training.criteria import Criterion, Fit, FitAndOrder, Published
 from dsom.training.dataset import Chunks, Dataset
-from dsom.training.held_out import HeldOut, topographic_error
+from dsom.training.held_out import HeldOut
 from dsom.training.init_sample import InitSample, SparseInitSample
 from dsom.training.job import Job, digest
 from dsom.training.samples import Samples
 
-_VALUES = 2**23  # in the rows that the density's widths are fitted to
 _MOST_COPIES = 4  # of a weighted row that count towards the default map's size
 
 
@@ -37,18 +31,18 @@ class Model:
     def __init__(self, job: Job, data: Dataset, scaler: Scaler | None = None) -> None:
         self.job, self.data = job, data
         spec, stats, layout = job.spec, data.stats, data.layout
-        self._mean_weight = stats.weight / stats.n_usable
+        self.mean_weight = stats.weight / stats.n_usable
         copies = round(stats.weight / self.row_weight)
         self.lattice = spec.lattice_for(min(copies, _MOST_COPIES * stats.n_usable))
         self._check_support()
-        self._samples = samples = Samples(data, spec, self.lattice.size)
+        self.samples = samples = Samples(data, spec, self.lattice.size)
 
         # The map's own scaler. Training's has the targets too, if there are any.
-        self._of_map = self.scaler = scaler or self._fitted_scaler()
+        self.map_scaler = self.scaler = scaler or self._fitted_scaler()
         if job.targets:
             self.scaler = job.targets.fused(self.scaler, stats.moments)
-            data.shared = True  # `finish` needs the rows again, without their targets.
-        self._preparation = Preparation(layout, self.scaler, spec.rule)
+            data.shared = True  # Finishing needs the rows again, without their targets.
+        self.preparation = Preparation(layout, self.scaler, spec.rule)
         self._init = (SparseInitSample if stats.sparse else InitSample)(
             samples.init, stats, self.scaler
         )
@@ -60,7 +54,9 @@ class Model:
 
     def with_scaler(self, saved: Scaler) -> "Model":
         """In the units that a run's state was saved in. Other blocks may round them otherwise."""
-        same = digest(saved.centre, saved.gain) == digest(self._of_map.centre, self._of_map.gain)
+        same = digest(saved.centre, saved.gain) == digest(
+            self.map_scaler.centre, self.map_scaler.gain
+        )
         return self if same else Model(self.job, self.data, saved)
 
     @property
@@ -68,108 +64,35 @@ class Model:
         """The weight that counts as one row. Whole weights are copies; others only relative."""
         stats = self.data.stats
         whole = stats.weight.is_integer() and stats.lightest.is_integer()
-        return 1.0 if whole else self._mean_weight
+        return 1.0 if whole else self.mean_weight
 
     @property
     def sample_size(self) -> int:
         """The most rows that monitoring trains on."""
-        return len(self._samples.monitoring)
+        return len(self.samples.monitoring)
 
     def chunks(self, sample_size: int | None = None) -> Chunks:
         """So many of the rows that monitoring trains on, or all rows."""
         as_one = self.job.spec.algorithm == "sequential"
-        how = self._preparation, self.rule.context.projection, as_one
+        how = self.preparation, self.rule.context.projection, as_one
         if sample_size in (None, self.data.stats.n_usable):
             return self.data.chunks(*how)
-        positions = np.sort(self._samples.monitoring[:sample_size])
-        return self.data.chunks(*how, self._samples.source, positions)
+        positions = np.sort(self.samples.monitoring[:sample_size])
+        return self.data.chunks(*how, self.samples.source, positions)
 
     def refined_starts(self) -> list[np.ndarray]:
         """A sample may lack small, far clusters, so k-means++ gets the farthest rows too."""
         if not self._seeds_on_a_sample:
             return self.starts
-        codebook, sample = self.rule.codebook(State(self.starts[0])), self._samples.starts[0]
+        codebook, sample = self.rule.codebook(State(self.starts[0])), self.samples.starts[0]
         far = self.scaler.decode(far_rows(self.chunks(), codebook, self.lattice.size))
         own = np.ones(len(sample)) if sample.sample_weight is None else sample.sample_weight
-        weights = np.r_[own * self.data.stats.weight / own.sum(), [self._mean_weight] * len(far)]
+        weights = np.r_[own * self.data.stats.weight / own.sum(), [self.mean_weight] * len(far)]
         candidates = Block(np.vstack([sample.values, far]), weights)
         return self._spread_starts(candidates, self.job.spec.n_starts)
 
-    def map(self, state: State, sigma: float | None, stats: EpochStats | None) -> Map:
-        """The map of a state, with the figures and the density that a pass gave."""
-        shape, length_scale = self.lattice.shape, self.scaler.length_scale
-        trained = Map(
-            self.scaler.decode(state.weights).reshape(*shape, -1),
-            self.lattice,
-            self.data.layout,
-            self.scaler,
-            self.job.spec.rule,
-            sigma,
-            hits=stats.winners.hits.reshape(shape).copy() if stats else None,
-            radii=None if state.radii is None else state.radii.reshape(shape) * length_scale,
-            density=self._density(state, sigma or 0, stats) if stats else None,
-            figures=stats.figures(length_scale) if stats else {},
-            neighborhood=self.job.spec.neighborhood,
-            rho=None if state.radii is None else self.job.spec.rho,
-        )
-        return self._split(trained, trained.weights) if self.job.targets else trained
-
-    def finish(self, states: list[State], sigma: float) -> tuple[int, Map]:
-        """The state with the least distortion, and its map, with figures from all rows."""
-        if self.job.targets:
-            return 0, self._finish_without_targets(states[0], sigma)
-        data, scaler = self.chunks(), self.scaler
-        # As the map will hold them: the data's units may round two nearly equal units into one.
-        states = [s._replace(weights=scaler.encode(scaler.decode(s.weights))[0]) for s in states]
-        assessed = [self.rule.assess(state, data) for state in states]
-        best = int(np.argmin([stats.winners.squares.sum() for _, stats in assessed]))
-        return best, self._final_map(*assessed[best], sigma)
-
-    def _final_map(self, state: State, stats: EpochStats, sigma: float) -> Map:
-        """With what only a finished map has: outlier limits, its order, and its last sums."""
-        trained, sums, block = self.map(state, sigma, stats), stats.winners, self._samples.final
-        chunk = self._preparation.chunk(self.rule.context.projection, block)
-        ranks = 2 if self.job.spec.has_lattice and self.lattice.size > 1 else 1
-        units, distances = chunk.nearest(self.rule.codebook(state), ranks)
-        limits = outlier_limits(units[:, 0], distances[:, 0], self.lattice.size)
-        figures = dict(trained.figures)
-        if self.job.spec.has_lattice:
-            figures["topographic_error"] = topographic_error(
-                self.lattice, units, block.sample_weight
-            )
-        return replace(
-            trained,
-            figures=figures,
-            outlier_limits=limits.reshape(trained.shape) * self.scaler.length_scale,
-            sums=as_dense(sums.values) if sums.values.shape[1] else None,
-            counts=np.ascontiguousarray(sums.counts) if sums.counts.size else None,
-        )
-
-    def _finish_without_targets(self, state: State, sigma: float) -> Map:
-        """Later rows find their winners by their features alone, so the figures must too."""
-        centre = self.scaler.centre.copy()
-        centre[len(self._of_map.centre) :] = np.nan  # which drops those features
-        blind = Model(
-            replace(self.job, targets=None), self.data, replace(self.scaler, centre=centre)
-        )
-        _, trained = blind.finish([State(state.weights[:, : len(blind.scaler.kept)])], sigma)
-        return self._split(trained, self.scaler.decode(state.weights))
-
-    def _split(self, fused: Map, weights: np.ndarray) -> Map:
-        """A map of the features, which carries the targets among `weights` beside its own."""
-        targets, d = self.job.targets, len(self._of_map.centre)
-        assert targets is not None
-        return replace(
-            fused,
-            weights=fused.weights[..., :d].copy(),
-            layout=targets.layout,
-            scaler=self._of_map,
-            targets=weights[..., d:].reshape(*fused.shape, -1).copy(),
-            target_names=targets.names,
-        )
-
     def _fitted_scaler(self) -> Scaler:
-        job, some = self.job, self._samples.init
+        job, some = self.job, self.samples.init
         layout = (job.targets or self.data).layout
         features = slice(layout.n_features)
         moments = Moments(*(each[features] for each in self.data.stats.moments))
@@ -180,7 +103,7 @@ class Model:
         return Scaler.fit(moments, some.values[:, features], layout, *how, some.sample_weight)
 
     def _starts(self) -> list[np.ndarray]:
-        spec, init, drawn = self.job.spec, self._init, self._samples.starts
+        spec, init, drawn = self.job.spec, self._init, self.samples.starts
         if spec.init in ("given", "map"):
             return [init.given_start(self.job.arrays["init"])]
         if spec.init == "pca":
@@ -191,7 +114,7 @@ class Model:
 
     @property
     def _seeds_on_a_sample(self) -> bool:
-        stats, drawn = self.data.stats, self._samples.starts
+        stats, drawn = self.data.stats, self.samples.starts
         seeds = self.job.spec.init == "k-means++" and not stats.sparse
         return seeds and len(drawn[0]) < stats.n_usable and not self.job.spec.has_lattice
 
@@ -203,40 +126,29 @@ class Model:
         if not (monitor := self.job.spec.monitor):
             return None
         if monitor.criterion == "auto":
-            return FitAndOrder(len(self._samples.held_out) or len(self._samples.init))
+            return FitAndOrder(len(self.samples.held_out) or len(self.samples.init))
         # The training rows' own error falls for ever, so it cannot stand in here.
-        if monitor.criterion == "fit" and len(self._samples.held_out):
+        if monitor.criterion == "fit" and len(self.samples.held_out):
             return Fit()
-        load = self.sample_size * self._mean_weight / self.lattice.size
+        load = self.sample_size * self.mean_weight / self.lattice.size
         return Published.named(monitor.criterion, load * self.row_weight)
 
     def _held_out(self) -> HeldOut | None:
-        block, judges_order = self._samples.held_out, isinstance(self.criterion, FitAndOrder)
+        block, judges_order = self.samples.held_out, isinstance(self.criterion, FitAndOrder)
         if not len(block):
             if not judges_order:
                 return None
-            block = self._samples.init  # Too few rows to spare any, so all of them are judged.
+            block = self.samples.init  # Too few rows to spare any, so all of them are judged.
         return HeldOut(
-            self._preparation.chunk(self.rule.context.projection, block),
+            self.preparation.chunk(self.rule.context.projection, block),
             block.sample_weight,
             self.scaler.length_scale,
             judges_order,
-            self._present(block) if self.data.validation else np.empty((0, 0)),
+            self.present(block) if self.data.validation else np.empty((0, 0)),
             self.scaler.volume,
-            self._mean_weight,
-            unseen=block is self._samples.held_out,
+            self.mean_weight,
+            unseen=block is self.samples.held_out,
         )
-
-    def _density(self, state: State, sigma: float, stats: EpochStats) -> Density:
-        row = self._mean_weight
-        outline = Density.outline(stats.winners, state.radii, self.lattice, sigma, row)
-        if self.held_out and len(self.held_out.rows):
-            return outline.fitted_to(self.held_out.rows, state.weights)
-        rows = int(np.clip(2**20 // self.lattice.size, 64, 512))
-        some = self._samples.init.part(0, min(rows, max(_VALUES // self.data.stats.width, 8)))
-        around = self.lattice, sigma, self.job.spec.neighborhood
-        hits = stats.winners.hits / row
-        return outline.fitted_leaving_out(self._present(some), state.weights, hits, *around)
 
     def _check_support(self) -> None:
         spec, stats, layout = self.job.spec, self.data.stats, self.data.layout
@@ -277,7 +189,8 @@ class Model:
         kept = parent.scaler.kept if parent else np.flatnonzero(self.data.stats.moments.mass)
         return kept[data.stats.has_gap[kept]]
 
-    def _present(self, block: Block) -> Any:
+    def present(self, block: Block) -> Any:
+        """The rows that have a value, in working units."""
         rows, complete = self.scaler.encode(block.values)
         if block.sparse:
             return rows[~rows.empty]
