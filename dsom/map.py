@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from dsom import distances, embedding, map_groups
+from dsom import embedding, map_groups
 from dsom.density import Density
 from dsom.errors import DsomError, InvalidValue
 from dsom.io.layout import Layout, storable
@@ -215,8 +215,9 @@ class Map:
         >>> som.transform(X[:2]).shape
         (2, 20)
         """
-        of_block = partial(distances.to_all_units, self.searcher)
-        return self.per_row(X, of_block, np.float64, "distance", self.lattice.size)
+        return self.per_row(
+            X, self.searcher.to_all_units, np.float64, "distance", self.lattice.size
+        )
 
     def nearest(self, X: Data, k: int = 1) -> tuple[PerRow, PerRow]:
         """Find each row's `k` nearest units, with no table of all rows by all units.
@@ -438,7 +439,7 @@ def load(path: PathLike) -> Map:
 
 def _side_by_side(searcher: Searcher, k: int, block: Block) -> np.ndarray:
     """Units and distances as one array, so that one lazy search gives both."""
-    return np.hstack(distances.to_nearest_units(searcher, k, block))
+    return np.hstack(searcher.nearest(block, k))
 
 
 def _named(values: Any, name: str, last_dim: str) -> Any:

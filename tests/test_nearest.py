@@ -24,7 +24,7 @@ def check(found, table, rtol=1e-5):
 
 @ANY_K
 def test_the_nearest_are_those_of_the_whole_table(k, monkeypatch):
-    monkeypatch.setattr("dsom.distances._PAIRS", 64)
+    monkeypatch.setattr("dsom.kernels.plain._PAIRS", 64)
     check(MAP.nearest(ROWS, k), references.distances(ROWS, UNITS))
 
 

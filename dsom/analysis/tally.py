@@ -48,7 +48,7 @@ def tally(map: Map, X: Any, wanted: Collection[str] = (), sample_weight: Any = N
 
 
 def _of_block(map: Map, wanted: Collection[str], block: Block) -> Tally:
-    return add(*(_of_chunk(map, wanted, *each) for each in map.searcher.chunks(block)))
+    return add(*map.searcher.each_chunk(block, partial(_of_chunk, map, wanted)))
 
 
 def _of_chunk(

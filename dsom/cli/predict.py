@@ -89,10 +89,9 @@ class _Columns:
     def of(self, block: "Block") -> "pd.DataFrame":
         import pandas as pd
 
-        from dsom.distances import to_nearest_units
         from dsom.embedding import positions
 
-        units, distances = to_nearest_units(self.map.searcher, self.nearest, block)
+        units, distances = self.map.searcher.nearest(block, self.nearest)
         unit, distance = units[:, 0], distances[:, 0]
         row, col = (np.where(unit < 0, -1, part) for part in np.divmod(unit, self.map.shape[1]))
         columns: dict[str, Any] = {"unit": unit, "row": row, "col": col, "distance": distance}

@@ -2,20 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from dsom.kernels import kmer, totals
+from dsom.kernels import kmer, sweeping
 from dsom.kernels.boxless import Terms, arrange_boxless, blank_sketch
 from dsom.kernels.codebook import Codebook
 from dsom.kernels.kmer import BINS, Activity
 from dsom.kernels.neighbors import single_stencil
 from dsom.kernels.projection import Projection
-from dsom.kernels.search import Search, new_search
+from dsom.kernels.search import new_search
 from dsom.kernels.signs import SignSums, add_lattice_pulls, new_pulls, no_signs
-from dsom.kernels.tiles import TILE_ROWS, Tiles, arrange, padded, zeros
-from dsom.kernels.totals import WinnerSums
+from dsom.kernels.sweeping import NewSearch
+from dsom.kernels.tiles import TILE_ROWS, Tiles, arrange
+from dsom.kernels.totals import WinnerSums, no_winners, unpadded
 from dsom.kernels.values import row_hashes
 
 __all__ = ["Chunk", "Codebook", "KmerSums"]
@@ -112,22 +114,22 @@ class Chunk:
         """Each row's `rank` (1 or 2) nearest units and their distances, as (rows, rank) in input
         order. A row that was left out gets -1 and NaN."""
         winners = np.full((self.n_rows, rank), -1)
-        distances = np.full((self.n_rows, rank), np.nan)
+        squared = np.full((self.n_rows, rank), np.nan)
         for tiles, search in self._nearest(codebook, rank):
-            totals.search_tiles(tiles, search, _no_winners(0, 0, 0), winners, distances)
-        return winners, distances
+            sweeping.find_winners(tiles, search, len(codebook.weights), winners, squared)
+        return winners, np.sqrt(squared, out=squared)
 
     def winner_sums(
         self, codebook: Codebook, values: bool = True, gaps: bool = False
     ) -> WinnerSums:
         """`gaps` says that some chunk, if not this one, has missing values."""
         n_units, n_features = codebook.weights.shape
-        sums = _no_winners(n_units, n_features * values, n_features * (values and gaps))
+        sums = no_winners(n_units, n_features * values, n_features * (values and gaps))
         for tiles, search in self._nearest(codebook, 1):
-            totals.search_tiles(tiles, search, sums, np.empty((0, 0), int), np.empty((0, 0)))
+            sweeping.add_winners(tiles, search, sums)
             if not tiles.gappy:  # the first part, whose every hit counts for every feature
                 sums.counts[:] = sums.hits[:, None]
-        return sums._replace(values=sums.values[:, :n_features], counts=sums.counts[:, :n_features])
+        return unpadded(sums, n_features)
 
     def rows_at(self, places: np.ndarray) -> np.ndarray:
         """The rows at these places in the input, none of which was left out."""
@@ -143,7 +145,7 @@ class Chunk:
         counts = np.zeros((len(low), 1 + BINS))
         for tiles, within in self._within(codebook, high):
             near = np.empty(len(low), np.int64)
-            kmer.add_histogram(tiles, within, np.array(low), near, counts)
+            kmer.add_histogram(tiles, within(), np.array(low), near, counts)
         return counts
 
     def overlap(self, codebook: Codebook, radii: np.ndarray) -> np.ndarray:
@@ -156,27 +158,27 @@ class Chunk:
         """Without a lattice's `stencil`, the sign sums are empty."""
         n_units, n_features = codebook.weights.shape
         single = single_stencil(np.empty((0, 0, 0)) if stencil is None else stencil)
-        winners, activity = _no_winners(n_units, 0, 0), Activity(np.zeros(n_units), np.zeros(2))
+        winners, activity = no_winners(n_units), Activity(np.zeros(n_units), np.zeros(2))
         signs = no_signs(0 if stencil is None else n_units, n_features)
         scratch = kmer.Scratch(np.empty(n_units, np.int64), np.empty(TILE_ROWS))
         searches = zip(self._nearest(codebook, 1), self._within(codebook, radii), strict=True)
         for (tiles, nearest), (_, within) in searches:
             pulls = new_pulls(single, len(tiles.rows))
-            kmer.add_kmer_sums(tiles, nearest, within, scratch, pulls, winners, activity, signs)
+            kmer.add_kmer_sums(tiles, nearest(), within(), scratch, pulls, winners, activity, signs)
             if stencil is not None:
                 add_lattice_pulls(tiles.rows, codebook.weights, pulls, signs)
         return KmerSums(winners, activity, SignSums(*(each[:, :n_features] for each in signs)))
 
-    def _nearest(self, codebook: Codebook, rank: int) -> Iterator[tuple[Tiles, Search]]:
+    def _nearest(self, codebook: Codebook, rank: int) -> Iterator[tuple[Tiles, NewSearch]]:
         candidates = codebook.distinct if rank == 1 else np.arange(len(codebook.weights))
         return self._searches(codebook, candidates, rank, np.empty(0))
 
-    def _within(self, codebook: Codebook, radii: np.ndarray) -> Iterator[tuple[Tiles, Search]]:
+    def _within(self, codebook: Codebook, radii: np.ndarray) -> Iterator[tuple[Tiles, NewSearch]]:
         return self._searches(codebook, np.flatnonzero(radii), 0, np.array(radii))
 
     def _searches(
         self, codebook: Codebook, units: np.ndarray, rank: int, radii: np.ndarray
-    ) -> Iterator[tuple[Tiles, Search]]:
+    ) -> Iterator[tuple[Tiles, NewSearch]]:
         weights = codebook.weights
         for tiles, form in zip(self.parts, self.forms, strict=True):
             if isinstance(form, Terms):
@@ -189,7 +191,7 @@ class Chunk:
             else:
                 table = form.projection.project(np.take(weights, form.features, axis=1))
                 sketch = blank_sketch(tiles, 0)
-            yield tiles, new_search(tiles, weights, table, sketch, units, rank, radii)
+            yield tiles, partial(new_search, tiles, weights, table, sketch, units, rank, radii)
 
 
 def _common_patterns(absent: np.ndarray, gappy: np.ndarray) -> Iterator[np.ndarray]:
@@ -200,9 +202,3 @@ def _common_patterns(absent: np.ndarray, gappy: np.ndarray) -> Iterator[np.ndarr
     patterns, counts = np.unique(keys, return_counts=True)
     for key in patterns[counts >= _PATTERN_ROWS]:
         yield gappy[keys == key]
-
-
-def _no_winners(n_units: int, n_values: int, n_counts: int) -> WinnerSums:
-    hits, distances, squares = np.zeros((3, n_units))
-    values, counts = (zeros((n_units, padded(n))) for n in (n_values, n_counts))
-    return WinnerSums(hits, distances, squares, values, counts)

@@ -19,7 +19,7 @@ _SKETCHED_ROWS = 2048  # that a search must have to repay finding the map's own 
 class Codebook:
     """Made once a pass, and shared by every chunk. What it caches changes no result."""
 
-    weights: np.ndarray  # (M, features) float32; for sparse rows, the given array itself
+    weights: np.ndarray  # (M, features): float32, or float64 for rows that are
     projection: Projection
     distinct: np.ndarray  # the lowest of each set of equal units: no other can win
     smooth: bool  # its units pull on their neighbours, so it may span few directions
@@ -43,6 +43,12 @@ class Codebook:
     def squares(self) -> np.ndarray:
         """(M,): the units' squared lengths."""
         return np.vecdot(self.weights, self.weights, dtype=float)
+
+    @cached_property
+    def shuffled(self) -> tuple[np.ndarray, np.ndarray]:
+        """The units in an order that parts neighbours, and their float32 weights in that order."""
+        units = np.argsort(np.arange(len(self.weights)) * 0.6180339887 % 1)
+        return units, self.weights[units].astype(np.float32, copy=False)
 
     def sketch(self, tiles: Tiles, terms: Terms) -> Sketch:
         """The units for tiles that have no boxes. The latest sketch of each sort is kept."""

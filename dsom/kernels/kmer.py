@@ -4,15 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsom.kernels.compiler import inlined, inner, kernel
+from dsom.kernels.compiler import inner, kernel
 from dsom.kernels.pairs import squared_distance
 from dsom.kernels.pruning import listed
 from dsom.kernels.repeats import merge_repeats
 from dsom.kernels.search import Search, find_nearest, find_within
 from dsom.kernels.signs import Pulls, SignSums, add_pull
 from dsom.kernels.simd import lowest_bit
+from dsom.kernels.sweeping import add_tile
 from dsom.kernels.tiles import TILE_ROWS, Tiles
-from dsom.kernels.totals import WinnerSums, add_tile, weight_of
+from dsom.kernels.totals import WinnerSums, weight_of
 
 BINS = 64
 
@@ -47,7 +48,7 @@ def _add_histogram(
 ) -> None:
     high = within.shortlist.radii
     for tile in range(len(tiles.points)):
-        if _is_idle(kept, tile):
+        if not kept[tile]:  # It holds only repeats.
             continue
         for i in range(find_within(tiles, tile, within, near)):
             unit, rows = listed(within.shortlist, i), near[i] & kept[tile]
@@ -57,7 +58,9 @@ def _add_histogram(
                 distance = np.sqrt(squared_distance(tiles.rows, row, within.weights, unit))
                 if distance < high[unit]:
                     place = 1 + (distance - low[unit]) * (BINS / (high[unit] - low[unit]))
-                    counts[unit, np.uint64(min(max(place, 0), BINS))] += weight_of(tiles, row)
+                    counts[unit, np.uint64(min(max(place, 0), BINS))] += weight_of(
+                        tiles.sample_weight, row
+                    )
 
 
 def add_kmer_sums(
@@ -87,14 +90,14 @@ def _add_kmer_sums(
     signs: SignSums,
 ) -> None:
     for tile in range(len(tiles.points)):
-        if _is_idle(kept, tile):
+        if not kept[tile]:  # It holds only repeats.
             continue
         first = tile * TILE_ROWS
         n_rows = find_nearest(tiles, tile, nearest)
         add_tile(tiles, tile, n_rows, nearest, winners)
         count = _activate(tiles, tile, kept[tile], within, scratch, activity)
         for row in range(n_rows):
-            weight, overlap = weight_of(tiles, first + row), scratch.overlap[row]
+            weight, overlap = weight_of(tiles.sample_weight, first + row), scratch.overlap[row]
             activity.overlap[0] += weight * overlap
             activity.overlap[1] += weight * overlap**2
             pulls.winners[first + row] = nearest.winners[0, row]
@@ -104,12 +107,6 @@ def _add_kmer_sums(
             while rows:
                 add_pull(tiles.rows, first + lowest_bit(rows), within.weights, unit, pulls, signs)
                 rows &= rows - 1
-
-
-@inlined
-def _is_idle(kept: np.ndarray, tile: int) -> bool:
-    """Whether a tile holds only repeats. A group's first tile readies the search for the rest."""
-    return kept[tile] == 0 and tile % TILE_ROWS != 0
 
 
 @inner
@@ -128,7 +125,7 @@ def _activate(
             squared = squared_distance(tiles.rows, tile * TILE_ROWS + lane, within.weights, unit)
             if squared < within.shortlist.radii[unit] ** 2:
                 scratch.overlap[lane] += 1
-                activity.active[unit] += weight_of(tiles, tile * TILE_ROWS + lane)
+                activity.active[unit] += weight_of(tiles.sample_weight, tile * TILE_ROWS + lane)
             else:
                 scratch.near[i] ^= 1 << lane
     return count

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from dsom.kernels.threads import product
+
 _WIDTHS = (15, 31, 63, 127)
 _FULL_ROTATION_LIMIT = 128  # features; past it a d x d rotation costs more than it prunes
 _FEW_ROWS, _MOST_VALUES = 256, 2**22  # so few rows get no more axes than fill so many values
@@ -31,6 +33,7 @@ class Projection:
     axes: np.ndarray | None = None
     boxless: bool = False  # the data spreads in so many directions that boxes would prune nothing
     sparse: bool = False  # the rows are, and have a search of their own
+    plain: bool = False  # the plain search serves, which needs no coordinates
 
     def suits_boxes(self, n_features: int) -> bool:
         return not self.boxless and (self.axes is not None or n_features <= _FULL_ROTATION_LIMIT)
@@ -52,9 +55,9 @@ class Projection:
         if self.axes is None:
             return points
         if not self.screens:
-            return points @ self.axes
+            return product(points, self.axes)
         n_features, k = self.axes.shape
-        projected = points @ np.pad(self.axes, ((0, 0), (0, 1)))
+        projected = product(points, np.pad(self.axes, ((0, 0), (0, 1))))
         whole, top = np.vecdot(points, points), np.vecdot(projected, projected)
         # The subtraction cancels, so lean towards a longer rest: both bounds stay true.
         rest = whole * (1 + rounding(n_features, k) / 4) - top

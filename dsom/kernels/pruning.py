@@ -40,6 +40,7 @@ class Sieve(NamedTuple):
 
     units: np.ndarray  # (M,)
     size: np.ndarray  # (1,): how many of `units` are in use
+    sifted: np.ndarray  # (1,): the number of the 64 boxes that the rest is about
     gaps: np.ndarray  # (M, 64): squared distances to the boxes' centres
     kept: np.ndarray  # (M + 64,): a bit for each box that cannot rule the unit out
     slack: np.ndarray  # (64,): how far rounding can move a comparison in each box
@@ -63,6 +64,7 @@ def new_shortlist(table: np.ndarray, units: np.ndarray, rank: int, radii: np.nda
         return Sieve(
             units.astype(np.uint32),
             np.array([len(units)]),
+            np.array([-1]),
             aligned((len(units), TILE_ROWS)),
             np.empty(len(units) + 64, np.int64),
             aligned((TILE_ROWS,)),
@@ -77,11 +79,11 @@ def new_shortlist(table: np.ndarray, units: np.ndarray, rank: int, radii: np.nda
 
 @inlined
 def narrow(tiles: Tiles, tile: int, shortlist: Shortlist) -> int:
-    """Fill `shortlist` for `tile`, and count its units. Tiles must come in order."""
+    """Fill `shortlist` for `tile`, and count its units. Tiles in order share the sifting."""
     groups, boxes = shortlist.groups, shortlist.boxes
     group, lane = divmod(tile, TILE_ROWS)
-    if lane == 0:
-        if group % TILE_ROWS == 0:
+    if group != boxes.sifted[0]:
+        if group // TILE_ROWS != groups.sifted[0]:
             _sift(tiles, tiles.groups, group // TILE_ROWS, shortlist, groups)
         boxes.size[0] = _select(groups, group % TILE_ROWS, shortlist.places)
         for i in range(boxes.size[0]):
@@ -114,7 +116,7 @@ def _select(sieve: Sieve, box: int, places: np.ndarray) -> int:
 def _sift(tiles: Tiles, boxes: Boxes, index: int, shortlist: Shortlist, sieve: Sieve) -> None:
     table, count = shortlist.table, sieve.size[0]
     centre, half = boxes.centre[index], boxes.half[index]
-    sieve.kept[: count + 64] = 0
+    sieve.sifted[0], sieve.kept[: count + 64] = index, 0
     for lane in range(0, TILE_ROWS, LANES):
         radius, offset = load(boxes.radius, (index, lane)), load(boxes.offset, (index, lane))
         farthest = _measure_gaps(table, centre, sieve, lane, shortlist.rank)

@@ -61,9 +61,10 @@ def new_scan(tiles: Tiles, n_units: int) -> Scan:
 
 @inlined
 def score_tile(tiles: Tiles, tile: int, shortlist: Shortlist, scan: Scan) -> int:
-    """Fill a tile's scores, errors and leaders, and count its units. Tiles must come in order."""
+    """Fill a tile's scores, errors and leaders, and count its units."""
+    is_new_group = tile // TILE_ROWS != shortlist.boxes.sifted[0]
     count = narrow(tiles, tile, shortlist)
-    if tile % TILE_ROWS == 0:
+    if is_new_group:
         _encode_units(tiles, tile // TILE_ROWS, shortlist, scan)
     if count:
         _score(tiles, tile, count, shortlist, scan)

@@ -43,7 +43,6 @@ class Search(NamedTuple):
     pairs: Pairs
     winners: np.ndarray  # (2, 64): the nearest units
     squared: np.ndarray  # (2, 64): their squared distances
-    distances: np.ndarray  # (2, 64)
 
 
 def new_search(
@@ -66,13 +65,13 @@ def new_search(
         np.empty((2, len(units) + 1), np.int64),
         new_pairs(_MOST_PAIRS),
         aligned((2, TILE_ROWS), np.uint32),
-        *zeros((2, 2, TILE_ROWS)),
+        zeros((2, TILE_ROWS)),
     )
 
 
 @inlined
 def find_nearest(tiles: Tiles, tile: int, search: Search) -> int:
-    """Fill a tile's winners and their distances, and count its rows."""
+    """Fill a tile's winners and their squared distances, and count its rows."""
     scan, pairs, ranks = search.scan, search.pairs, search.shortlist.rank
     first = tile * TILE_ROWS
     n_rows = min(TILE_ROWS, len(tiles.rows) - first)
@@ -93,8 +92,6 @@ def find_nearest(tiles: Tiles, tile: int, search: Search) -> int:
     for rank in range(ranks):
         for row in range(n_rows if len(tiles.stretch) else 0):
             search.squared[rank, row] *= tiles.stretch[first + row]
-        for row in range(TILE_ROWS):
-            search.distances[rank, row] = np.sqrt(search.squared[rank, row])
     return n_rows
 
 
@@ -175,7 +172,7 @@ def _finish_limits(tiles: Tiles, tile: int, n_rows: int, search: Search) -> None
 def _settle_doubts(tiles: Tiles, first: int, count: int, n_rows: int, search: Search) -> None:
     """Offer rows the units that score within their limits. No branch depends on one score."""
     places, rows, pairs = search.doubts[0], search.doubts[1], search.pairs
-    present, n_units, at = _first_bits(n_rows), np.uint64(0), np.uint64(0)
+    present, n_units, at = first_bits(n_rows), np.uint64(0), np.uint64(0)
     step = RUN if tiles.boxless else count
     for start in range(0, count, step):
         if tiles.boxless and not _not_above(search.lows, start // RUN, search.limit) & present:
@@ -238,7 +235,7 @@ def _not_above(scores: np.ndarray, i: int, limit: np.ndarray) -> int:
 
 
 @inlined
-def _first_bits(n: int) -> int:
+def first_bits(n: int) -> int:
     return -1 if n == TILE_ROWS else (1 << n) - 1
 
 
@@ -264,7 +261,7 @@ def find_within(tiles: Tiles, tile: int, search: Search, near: np.ndarray) -> in
     else:
         fill_base(tiles, tile, scan)
         radius, offset = tiles.boxes.radius[group, box], tiles.boxes.offset[group, box]
-    present = _first_bits(n_rows)
+    present = first_bits(n_rows)
     for i in range(count):
         reach = reach_squared(tiles, shortlist.radii[listed(shortlist, i)], radius, offset)
         for lane in range(0, TILE_ROWS, LANES):

@@ -95,7 +95,7 @@ def is_sparse(values: Any) -> bool:
 
 def as_dense(sums: Any) -> np.ndarray:
     """For what is no larger than the map."""
-    return sums.toarray() if is_sparse(sums) else np.ascontiguousarray(sums)
+    return sums.toarray("C") if is_sparse(sums) else np.ascontiguousarray(sums)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
@@ -103,3 +103,9 @@ def read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def least(table: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The places of each row's `k` least values, lowest first in a tie; and those values."""
+    places = table.argmin(axis=1, keepdims=True) if k == 1 else table.argsort(kind="stable")[:, :k]
+    return places, np.take_along_axis(table, places, axis=1)

@@ -5,12 +5,12 @@ import sys
 import dask
 import dask.threaded
 from dask.base import get_scheduler
-from dask.system import CPU_COUNT
 
+from dsom.kernels.threads import is_seated
 from dsom.parallel.cluster import Cluster
 from dsom.parallel.executor import Executor
-from dsom.parallel.local import Local, ThisThread, Threads, in_shared_pool
-from dsom.parallel.tasks import current_worker
+from dsom.parallel.local import Local, ThisThread, Threads
+from dsom.parallel.tasks import current_worker, local_crew
 
 
 def current_executor(resident: bool = False) -> Executor:
@@ -19,15 +19,15 @@ def current_executor(resident: bool = False) -> Executor:
     Inside a worker's task, data that is `resident` in memory stays on that worker: whoever made
     the task has already spread the work.
     """
-    if in_shared_pool():
+    if is_seated():
         return ThisThread()
-    if resident and (worker := current_worker()):
-        return Threads(worker.state.nthreads)
+    if resident and current_worker():
+        return Threads(local_crew())
     # Dask imports distributed to look for a client, but none can exist before that import.
     configured = "distributed" in sys.modules or dask.config.get("scheduler", None)
     get = (get_scheduler() if configured else None) or dask.threaded.get
     if client := getattr(get, "__self__", None):
         return Cluster(client)
     if get is dask.threaded.get and dask.config.get("pool", None) is None:
-        return Threads(dask.config.get("num_workers", None) or CPU_COUNT)
+        return Threads(local_crew())
     return Local(get)

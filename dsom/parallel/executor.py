@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dsom.parallel.tasks import Graph
+from dsom.kernels.threads import Crew
+from dsom.parallel.tasks import Graph, local_crew
 from dsom.parallel.watch import current_check
 
 
@@ -19,6 +20,11 @@ class Executor(ABC):
     @property
     @abstractmethod
     def n_threads(self) -> int: ...
+
+    @property
+    def crew(self) -> Crew:
+        """The threads for what is done in this process between passes, such as the update."""
+        return local_crew()
 
     @abstractmethod
     def compute(self, graph: Graph, keys: list[Any]) -> list[Any]:

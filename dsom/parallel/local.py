@@ -1,10 +1,7 @@
 """Where work runs when there is no cluster."""
 
-import os
-import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import dask.local
@@ -12,10 +9,9 @@ import dask.threaded
 from dask.callbacks import Callback
 from dask.system import CPU_COUNT
 
+from dsom.kernels.threads import Crew, share
 from dsom.parallel.executor import Executor
-from dsom.parallel.tasks import Graph
-
-_POOL_NAME = "dask-dsom"
+from dsom.parallel.tasks import Graph, crew_of
 
 
 class Local(Executor):
@@ -27,6 +23,10 @@ class Local(Executor):
         super().__init__()
         self.get, self.n_threads = get, n_threads
 
+    @property
+    def crew(self) -> Crew:
+        return crew_of(1)
+
     def compute(self, graph: Graph, keys: list[Any]) -> list[Any]:
         # Dask takes callbacks as (start, start_state, pretask, posttask, finish).
         before_each_task = None, None, lambda *_: self.check(), None, None
@@ -34,49 +34,31 @@ class Local(Executor):
 
 
 class ThisThread(Local):
-    """For work inside a task, which has one thread and must wait for no other."""
+    """For work inside a task, which must wait for no other task."""
 
     def __init__(self) -> None:
         super().__init__(dask.local.get_sync, 1)
 
     def map(self, function: Callable[[Any], Any], values: Sequence[Any]) -> list[Any]:
-        return [function(value) for value in values]
+        return share(function, values)
 
 
 class Threads(Local):
-    """One pool for all callers. Dask's own scheduler would give each calling thread a pool."""
+    """One crew for all callers. Dask's own scheduler would give each calling thread a pool."""
 
-    def __init__(self, n_threads: int) -> None:
-        self._pool, self._cores = _shared_pool(n_threads, os.getpid())
-        super().__init__(partial(dask.threaded.get, pool=self._pool), n_threads)
+    def __init__(self, crew: Crew) -> None:
+        self._crew = crew
+        super().__init__(partial(dask.threaded.get, pool=crew), crew.size)
+
+    @property
+    def crew(self) -> Crew:
+        return self._crew
 
     def map(self, function: Callable[[Any], Any], values: Sequence[Any]) -> list[Any]:
         """The calling thread works too, which saves a millisecond or two."""
-        results: dict[int, Any] = {}
-        waiting = iter(range(len(values)))
 
-        def work() -> None:
-            with self._cores:
-                try:
-                    for i in waiting:
-                        self.check()
-                        results[i] = function(values[i])
-                finally:  # after an error, leave the others nothing to start
-                    list(waiting)
+        def checked(value: Any) -> Any:
+            self.check()
+            return function(value)
 
-        helpers = [self._pool.submit(work) for _ in range(min(self.n_threads, len(values)) - 1)]
-        work()
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
-        return [results[i] for i in range(len(values))]
-
-
-def in_shared_pool() -> bool:
-    return threading.current_thread().name.startswith(_POOL_NAME)
-
-
-@cache
-def _shared_pool(count: int, process: int) -> tuple[ThreadPoolExecutor, threading.Semaphore]:
-    """A forked process has none of its parent's threads, so each process gets its own."""
-    return ThreadPoolExecutor(count, thread_name_prefix=_POOL_NAME), threading.Semaphore(count)
+        return self.crew.share(checked, values)

@@ -1,15 +1,20 @@
 """How dsom's tasks are named and run."""
 
+import os
 import sys
 import time
 import uuid
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar
 
+import dask
+from dask.system import CPU_COUNT
 from dask.task_spec import Task, TaskRef
 
 import dsom.version as version
 from dsom.kernels.blas import on_one_thread
+from dsom.kernels.threads import Crew
 
 T = TypeVar("T")
 Graph = dict[Any, Any]
@@ -52,6 +57,23 @@ def current_worker() -> Any:
         return None
 
 
+def local_crew() -> Crew:
+    """As many threads as this task's worker has, or else as Dask's `num_workers`."""
+    if worker := current_worker():
+        return crew_of(worker.state.nthreads, worker.id)
+    return crew_of(dask.config.get("num_workers", None) or CPU_COUNT)
+
+
+def crew_of(size: int, worker: str | None = None) -> Crew:
+    return _crew_of(size, worker, os.getpid())
+
+
+@cache
+def _crew_of(size: int, worker: str | None, process: int) -> Crew:
+    """A forked process has none of its parent's threads, so each process gets its own."""
+    return Crew(size)
+
+
 def _run(wanted: str, function: Callable[..., T], *args: Any) -> T:
     # Workers of other versions unpickle this function by name, so it keeps its name and place.
     if wanted != version.__version__:
@@ -59,4 +81,6 @@ def _run(wanted: str, function: Callable[..., T], *args: Any) -> T:
 
         time.sleep(0.2)  # The task may come back, until its job has steered it away.
         raise Reschedule
+    if current_worker():  # A task with many rows gets the help of the worker's idle threads.
+        return local_crew().run(on_one_thread, function, *args)
     return on_one_thread(function, *args)

@@ -9,6 +9,7 @@ from dsom.errors import InvalidValue
 from dsom.io.layout import Layout
 from dsom.io.rows import Block
 from dsom.kernels.chunk import Chunk
+from dsom.kernels.plain import PlainChunk
 from dsom.kernels.projection import Projection
 from dsom.preprocessing import sparse
 from dsom.preprocessing.scaling import Scaler
@@ -27,14 +28,18 @@ class Preparation:
     scaler: Scaler
     rule: str
 
-    def chunk(self, projection: Projection, block: Block) -> "Chunk | SparseChunk":
+    def chunk(self, projection: Projection, block: Block) -> "Chunk | PlainChunk | SparseChunk":
         if block.sparse or projection.sparse:
             return self._sparse_chunk(block)
-        rows, complete = self.rows(block, np.float32)
+        return searchable(self.plain(block), projection)
+
+    def plain(self, block: Block, dtype: type = np.float32) -> PlainChunk:
+        """A dense block's rows in working units, as they come."""
+        rows, complete = self.rows(block, dtype)
         precision = None
         if block.errors is not None:
-            precision = self.scaler.precision(block.errors).astype(np.float32, order="C")
-        return Chunk.prepare(rows, block.sample_weight, projection, complete, precision)
+            precision = self.scaler.precision(block.errors).astype(dtype, order="C")
+        return PlainChunk(rows, block.sample_weight, complete, precision)
 
     def rows(self, block: Block, dtype: type = np.float64) -> tuple[Any, bool]:
         """The block's rows in working units, and whether they are known to have no gaps."""
@@ -84,3 +89,12 @@ class Preparation:
                 f"{self.layout.describe(int(kept[gaps.argmax()]))} has missing values (NaN), "
                 f"which {who} does not support; drop or fill those rows"
             )
+
+
+def searchable(chunk: PlainChunk, projection: Projection) -> Chunk | PlainChunk:
+    """Arranged for the tuned search, unless the plain one serves."""
+    if projection.plain:
+        return chunk
+    return Chunk.prepare(
+        chunk.rows, chunk.sample_weight, projection, chunk.complete, chunk.precision
+    )

@@ -35,9 +35,6 @@ class Data(Protocol):
     def map_reduce(self, statistic: Callable[[Any], T]) -> T:
         """The sum of ``statistic(chunk)`` over all chunks, wherever they are."""
 
-    def for_each(self, function: Callable[[int], None], numbers: range) -> None:
-        """Call `function` on each number, in this process and in any order."""
-
 
 class State(NamedTuple):
     """All that a rule carries from one epoch to the next, in working units."""

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from dsom.kernels.values import is_sparse
+from dsom.kernels.threads import runs, share
+from dsom.kernels.values import as_dense, is_sparse
 from dsom.lattice import Lattice
 from dsom.metrics import METRICS
 from dsom.rules.base import Data, Epoch, EpochStats, Rule, State
 
 _VANISHED = 1e-290  # below this, a denominator has lost its digits to underflow
-_SLAB = 2**18  # values of sparse sums that a thread smooths at once, within the cache
+_SLAB = 2**16  # values of the sums that a thread smooths at once, within the cache
 
 
 class BatchSom(Rule):
@@ -27,8 +28,7 @@ class BatchSom(Rule):
         sums = data.map_reduce(methodcaller("winner_sums", codebook, gaps=self.context.gaps))
         counts = sums.counts if self.context.gaps else sums.hits[:, None]
         around = self.lattice, epoch.sigma, self.spec.neighborhood
-        update: Any = partial(_sparse_update, data) if is_sparse(sums.values) else batch_update
-        weights = update(state.weights, sums.values, counts, *around)
+        weights = batch_update(state.weights, sums.values, counts, *around)
         return State(self._constrained(weights)), EpochStats(sums, codebook=codebook)
 
     def assess(self, state: State, data: Data) -> tuple[State, EpochStats]:
@@ -43,43 +43,33 @@ class BatchSom(Rule):
 
 def batch_update(
     weights: np.ndarray,
-    sums: np.ndarray,
-    counts: np.ndarray,
-    lattice: Lattice,
-    sigma: float,
-    neighborhood: str,
-) -> np.ndarray:
-    """The neighbourhood-weighted means. A unit that no row reaches keeps its weight."""
-    above, below = (lattice.smooth(each, sigma, neighborhood) for each in (sums, counts))
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        means = above / below
-    if below.min() <= _VANISHED:
-        np.copyto(means, weights, where=below <= _VANISHED)
-    return means
-
-
-def _sparse_update(
-    data: Data,
-    weights: np.ndarray,
     sums: Any,
     counts: np.ndarray,
     lattice: Lattice,
     sigma: float,
     neighborhood: str,
 ) -> np.ndarray:
-    """`batch_update` of sparse sums. Its result is the only new array of the map's size."""
-    if sigma == 0:
+    """The neighbourhood-weighted means. A unit that no row reaches keeps its weight.
+
+    The sums may be sparse. The result is the only new array of the map's size.
+    """
+    if is_sparse(sums) and sigma == 0:
         shares = sums.copy()
         shares.data /= counts[:, 0].repeat(np.diff(sums.indptr))
         means = shares.toarray()
         means[counts[:, 0] == 0] = weights[counts[:, 0] == 0]
         return means
-    means, by_feature, step = np.empty(sums.shape), sums.tocsc(), _SLAB // lattice.size + 1
+    means, sums = np.empty(sums.shape), sums.tocsc() if is_sparse(sums) else sums
+    smooth = partial(lattice.smooth, sigma=sigma, neighborhood=neighborhood)
+    hits = smooth(counts) if counts.shape[1] == 1 else None
 
-    def update(first: int) -> None:
-        slab = np.s_[:, first : first + step]
-        some = by_feature[slab].toarray("C")
-        means[slab] = batch_update(weights[slab], some, counts, lattice, sigma, neighborhood)
+    def update(features: slice) -> None:
+        slab = np.s_[:, features]
+        below = smooth(counts[slab]) if hits is None else hits
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            np.divide(smooth(as_dense(sums[slab])), below, out=means[slab])
+        if below.min() <= _VANISHED:
+            np.copyto(means[slab], weights[slab], where=below <= _VANISHED)
 
-    data.for_each(update, range(0, sums.shape[1], step))
+    share(update, runs(sums.shape[1], max(_SLAB // lattice.size, 16)))
     return means

@@ -41,16 +41,12 @@ class Chunks:
     def map_reduce(self, statistic: Callable[[Any], T]) -> T:
         return self.partitions.map_reduce(statistic)
 
-    def for_each(self, function: Callable[[int], None], numbers: range) -> None:
-        if self.partitions.executor.map(function, numbers) is None:  # It has no threads here.
-            for number in numbers:
-                function(number)
-
     def run(self, name: str, epochs: "Callable[[Chunks], T]", map_size: int, count: int) -> T:
         """``epochs(self)``, inside one task if scheduling would cost more than the work."""
         small = self.n_rows * map_size < _SMALL_EPOCH and self.nbytes < _SMALL_DATA
         if not (small or len(self.partitions) == 1):
-            return epochs(self)
+            with self.partitions.executor.crew.at_hand():
+                return epochs(self)
         there = partial(_with_chunks, epochs, (self.weight, self.n_rows, self.nbytes))
         if 8 * map_size > max(self.nbytes, _COSTLY_MAP):
             return self.partitions.run_here(there)  # The rows are less to send than the maps.

@@ -32,6 +32,7 @@ def fit(
     with ExitStack() as stack:
         heartbeat = _Heartbeat(job, writer)
         stack.enter_context(watching(heartbeat.check))
+        stack.enter_context(executor_of(job).crew.at_hand())
         if model is None:
             has_run = store and not writer and stored.has_run(store, job)
             listener(Progress("reading"))

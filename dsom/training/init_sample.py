@@ -35,9 +35,9 @@ class InitSample:
         else:
             self._mean = scaler.encode(stats.moments.mean[None])[0][0]
 
-    def context(self, n_units: int, smooth: bool) -> RuleContext:
+    def context(self, n_units: int, smooth: bool, plain: bool) -> RuleContext:
         stats, scaler = self._stats, self._scaler
-        projection, some = self._for_search(n_units, smooth)
+        projection, some = self._for_search(n_units, smooth, plain)
         variance = stats.moments.variance[scaler.kept] @ scaler.gain**2
         gaps = bool(stats.has_gap[scaler.kept].any())
         return RuleContext(projection, gaps, float(variance), stats.lightest, some)
@@ -83,11 +83,13 @@ class InitSample:
     def _mean_of_rows(self) -> np.ndarray:
         return np.average(self._rows, axis=0, weights=self._block.sample_weight)
 
-    def _for_search(self, n_units: int, smooth: bool) -> tuple[Projection, np.ndarray]:
+    def _for_search(self, n_units: int, smooth: bool, plain: bool) -> tuple[Projection, np.ndarray]:
         """The projection, and some rows: only a few, since a rule travels with every task."""
+        some = self._rows[: min(256, _VALUES // self._rows.shape[1] + 1)].astype(float)
+        if plain:
+            return Projection(plain=True), some
         sample, axes = self._rows[:2048].astype(np.float32), self._principal[1]
-        projection = projection_for_training(axes, self._mean, sample, n_units, smooth)
-        return projection, self._rows[: min(256, _VALUES // sample.shape[1] + 1)].astype(float)
+        return projection_for_training(axes, self._mean, sample, n_units, smooth), some
 
     def _filled(self, values: Any) -> Any:
         """With the mean for what is missing."""
@@ -116,7 +118,7 @@ class SparseInitSample(InitSample):
     def _mean_of_rows(self) -> np.ndarray:
         return self._rows.mean(self._weights)
 
-    def _for_search(self, n_units: int, smooth: bool) -> tuple[Projection, np.ndarray]:
+    def _for_search(self, n_units: int, smooth: bool, plain: bool) -> tuple[Projection, np.ndarray]:
         return Projection(sparse=True), self._rows[:1].to_dense()
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from dsom.errors import InvalidValue
 from dsom.io.rows import Block
+from dsom.kernels.plain import is_small
 from dsom.preprocessing.bulk import bulk_of
 from dsom.preprocessing.feature_weights import category_features
 from dsom.preprocessing.preparation import Preparation
@@ -46,7 +47,9 @@ class Model:
         self._init = (SparseInitSample if stats.sparse else InitSample)(
             samples.init, stats, self.scaler
         )
-        context = self._init.context(self.lattice.size, smooth=spec.has_lattice)
+        by_means = spec.rule != "kmer" and spec.algorithm == "batch"
+        plain = by_means and is_small(stats.n_usable, layout.n_features, self.lattice.size)
+        context = self._init.context(self.lattice.size, spec.has_lattice, plain)
         self.rule: Rule = RULES[spec.rule, spec.algorithm](spec, self.lattice, context)
         self.starts = self._starts()
         self.criterion = self._criterion()

@@ -7,6 +7,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dsom.kernels.threads import Crew
 from dsom.parallel.cluster import Cluster
 from dsom.parallel.local import Local, Threads
 from dsom.parallel.pairwise import PairwiseSum
@@ -16,7 +17,7 @@ from dsom.parallel.partitions import Partitions
 def test_a_total_has_the_same_bytes_wherever_it_runs(client):
     n, rng = 51, np.random.default_rng(0)
     values = list(rng.normal(size=(n, 20)) * 10.0 ** rng.integers(-8, 8, (n, 1)))
-    schedulers = Local(dask.get), Local(dask.threaded.get), Threads(3), Cluster(client)
+    schedulers = Local(dask.get), Local(dask.threaded.get), Threads(Crew(3)), Cluster(client)
     totals = [Partitions.of(values, get).persist().map_reduce(np.negative) for get in schedulers]
     totals.append(Partitions.of(values, Cluster(client)).map_reduce(np.negative))
     assert len({total.tobytes() for total in totals}) == 1
@@ -36,7 +37,7 @@ def test_partitions_are_summed_side_by_side_on_threads():
 
 
 def test_callers_side_by_side_use_no_more_cores_than_they_were_given():
-    threads, busy, most = Threads(2), set(), []
+    threads, busy, most = Threads(Crew(2)), set(), []
 
     def work(value):
         busy.add(threading.get_ident())

@@ -16,7 +16,7 @@ from scipy.sparse.linalg import LinearOperator
 from dsom.kernels.codebook import Codebook
 from dsom.kernels.sparse.pairs import measure_pairs
 from dsom.kernels.sparse.search import Entries, Units, all_scores, least_scores
-from dsom.kernels.values import read_only
+from dsom.kernels.values import least, read_only
 
 _COMMON = 1 / 4  # of the rows: a feature that so many store is centred in them all
 _CANCELLED = 2.0**-30  # of |x|^2 + |w|^2: a squared distance below this has lost too many digits
@@ -118,7 +118,7 @@ class SparseRows:
         # Scores that cancel may also have put the units in the wrong order.
         if len(unsure := np.flatnonzero(cancelled.any(axis=1))):
             for run, rows in self[unsure].runs(len(codebook.weights)):
-                winners[unsure[run]], squared[unsure[run]] = _least(
+                winners[unsure[run]], squared[unsure[run]] = least(
                     rows.squared_distances(codebook), k
                 )
         winners[self.empty] = -1
@@ -178,12 +178,6 @@ class SparseRows:
         columns = stored.indices.astype(np.int32, copy=False).view(np.uint32)
         arrays = stored.indptr.astype(np.uint64), columns, stored.data, self.shares, *self._used
         return Entries(*(read_only(np.ascontiguousarray(each)) for each in arrays))
-
-
-def _least(table: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """The places of each row's `k` least values, lowest first in a tie; and those values."""
-    places = table.argmin(axis=1, keepdims=True) if k == 1 else table.argsort(kind="stable")[:, :k]
-    return places, np.take_along_axis(table, places, axis=1)
 
 
 def csr_of(data: np.ndarray, indices: np.ndarray, starts: np.ndarray, width: int) -> csr_array:
