@@ -335,7 +335,7 @@ class KMeans(ClusterMixin, Estimator):
         self,
         n_clusters: int = 8,
         *,
-        n_init: int = 10,
+        n_init: int = 1,
         max_iter: int = 300,
         tol: float = 1e-4,
         algorithm: Literal["batch", "sequential"] = "batch",

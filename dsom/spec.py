@@ -90,7 +90,7 @@ class Spec(Settings):
     rho: Annotated[
         float, about("kMER: the mean number of active units for a row.", gt=0, allow_inf_nan=False)
     ] = 2.0
-    n_init: Annotated[int, about("k-means: how many starts go side by side.", ge=1, le=1000)] = 10
+    n_init: Annotated[int, about("k-means: how many starts go side by side.", ge=1, le=1000)] = 1
     max_iter: Annotated[
         int,
         about(
@@ -144,6 +144,11 @@ class Spec(Settings):
     @property
     def has_lattice(self) -> bool:
         return has_lattice(self.rule)
+
+    @property
+    def takes_means(self) -> bool:
+        """Whether an epoch is one mean of the rows for each unit, and needs only their winners."""
+        return self.rule != "kmer" and self.algorithm == "batch"
 
     @property
     def monitor(self) -> Monitor | None:

@@ -44,6 +44,7 @@ class Chunk:
     """Rows in working units. Those with no value at all, or no weight, are left out."""
 
     n_rows: int
+    sample_weight: np.ndarray | None  # in input order
     parts: tuple[Tiles, ...]  # the complete rows, if any, and then those with gaps
     forms: tuple[Pattern | Terms | None, ...]  # how each part sees the units; None is as projected
 
@@ -103,7 +104,8 @@ class Chunk:
                 wanted[chosen] = False
         if len(chosen := np.flatnonzero(wanted)):
             parts.append(arrange_boxless(rows, weights, chosen, False, precision))
-        return cls(len(rows), tuple(part[0] for part in parts), tuple(part[1] for part in parts))
+        tiles, forms = (tuple(part[i] for part in parts) for i in range(2))
+        return cls(len(rows), weights, tiles, forms)  # type: ignore[arg-type]
 
     def __sizeof__(self) -> int:
         return sum(

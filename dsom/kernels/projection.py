@@ -75,19 +75,20 @@ def pair_cost(n_features: int) -> float:
     return _PAIR_COST + _FEATURE_COST * n_features
 
 
-def principal_axes(sample: Any) -> tuple[np.ndarray, np.ndarray]:
+def principal_axes(sample: Any, fewest: int = 3) -> tuple[np.ndarray, np.ndarray]:
     """The spreads along the leading axes of centred rows, and those axes as columns.
 
-    Sparse rows come as a `LinearOperator`, since centring would fill them.
+    Very wide rows get no more than the `fewest` axes that are needed. Sparse rows come as
+    a `LinearOperator`, since centring would fill them.
     """
     n_rows, n_features = sample.shape
     if n_features <= _FULL_ROTATION_LIMIT:
         basis = np.eye(n_features)
     elif not isinstance(sample, np.ndarray):
-        basis = _subspace_by_products(sample)
+        basis = _subspace_by_products(sample, fewest)
     elif n_rows <= _FEW_ROWS and n_rows * n_features > _MOST_VALUES:  # by the rows' own products
         mixes = np.linalg.eigh((sample @ sample.T).astype(float)).eigenvectors
-        leading = mixes[:, -max(_MOST_VALUES // n_features, 3) :]
+        leading = mixes[:, -max(_MOST_VALUES // n_features, fewest) :]
         basis = _orthonormal(sample.T @ leading[:, ::-1].astype(sample.dtype))
     else:  # subspace iteration, which needs no d x d matrix
         # Sums of rows mix them as random probes would, without a product.
@@ -103,10 +104,10 @@ def principal_axes(sample: Any) -> tuple[np.ndarray, np.ndarray]:
     return np.sqrt(np.maximum(variances[::-1], 0)), axes
 
 
-def _subspace_by_products(sample: Any) -> np.ndarray:
+def _subspace_by_products(sample: Any, fewest: int) -> np.ndarray:
     """The same iteration. Many features get fewer axes, and more rounds to make up for that."""
     n_rows, n_features = sample.shape
-    width = int(np.clip(_ITERATED_VALUES // n_features, 4, _WIDTHS[-1]))
+    width = int(np.clip(_ITERATED_VALUES // n_features, fewest + 1, _WIDTHS[-1]))
     starts = _even_starts(n_rows, width)
     runs = np.eye(len(starts)).repeat(np.diff(starts, append=n_rows), axis=0)
     basis = _orthonormal(sample.T @ runs[:, :width])
@@ -152,7 +153,7 @@ def choose_projection(
     for k in widths:
         if scanned * (k + 1) >= least_cost:
             break
-        projection = _screen(axes[:, :k], mean)
+        projection = Projection(with_mean(axes[:, :k], mean))
         bounds = squared_distances(projection.project(rows), projection.project(units))
         rivals = np.maximum((bounds <= nearest).sum(axis=1) - 1, 0).mean() * n_units / len(units)
         cost = scanned * (k + 1) + rivals * pair_cost(n_features) + _ROW_COST
@@ -161,11 +162,11 @@ def choose_projection(
     return best
 
 
-def _screen(axes: np.ndarray, mean: np.ndarray) -> Projection:
+def with_mean(axes: np.ndarray, mean: np.ndarray) -> np.ndarray:
     """The last axis gives way to the mean's direction, which would else lengthen every rest."""
     leading, last = axes[:, :-1], mean + axes[:, -1] * (1e-3 * np.abs(mean).max() + 1e-30)
     last -= leading @ (last @ leading)
-    return Projection(np.column_stack([leading, last / np.linalg.norm(last)]).astype(np.float32))
+    return np.column_stack([leading, last / np.linalg.norm(last)]).astype(np.float32)
 
 
 def projection_for_training(

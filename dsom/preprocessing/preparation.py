@@ -12,6 +12,7 @@ from dsom.kernels.chunk import Chunk
 from dsom.kernels.plain import PlainChunk
 from dsom.kernels.projection import Projection
 from dsom.preprocessing import sparse
+from dsom.preprocessing.reduction import Reduction
 from dsom.preprocessing.scaling import Scaler
 from dsom.preprocessing.statistics import infinity_error
 from dsom.spec import not_for_sparse
@@ -27,8 +28,12 @@ class Preparation:
     layout: Layout
     scaler: Scaler
     rule: str
+    reduction: Reduction | None = None  # for rows that have no gaps and no errors
 
     def chunk(self, projection: Projection, block: Block) -> "Chunk | PlainChunk | SparseChunk":
+        if self.reduction:
+            reduced = self.reduction.of_rows(self.rows(block, np.float32)[0])
+            return searchable(PlainChunk(reduced, block.sample_weight, True), projection)
         if block.sparse or projection.sparse:
             return self._sparse_chunk(block)
         return searchable(self.plain(block), projection)

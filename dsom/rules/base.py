@@ -25,6 +25,7 @@ class RuleContext(NamedTuple):
     variance: float  # summed over features
     lightest: float  # the least sample weight
     some_rows: np.ndarray  # a few, from all over the data
+    reduced: bool = False  # A row's last value is then one that no unit may follow.
 
 
 class Data(Protocol):

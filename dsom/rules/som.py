@@ -38,6 +38,8 @@ class BatchSom(Rule):
         return state, EpochStats(data.map_reduce(statistic))
 
     def _constrained(self, weights: np.ndarray) -> np.ndarray:
+        if self.context.reduced:
+            weights[:, -1] = 0
         return METRICS[self.spec.metric].constrain(weights, self.context.some_rows[0])
 
 

@@ -31,6 +31,8 @@ class Checkpoints:
             return phase
 
         def state_in(slot: int) -> State:
+            if slot < 0:
+                return State(saved["reduced_weights"].values[~slot])
             return State._make(saved[n].values[slot] if n in saved else None for n in State._fields)
 
         rows = saved["figures"].values[slice(*about["rows"])].tolist()
@@ -40,7 +42,7 @@ class Checkpoints:
         return replace(phase, state=state, history=history, ended=about["ended"], kept=kept)
 
     def commit(self, result: Result, phases: Sequence[Phase], keep: bool) -> None:
-        tree = result.to_tree() | {"state": _state(phases)}
+        tree = result.to_tree() | {"state": _state(phases, len(self._model.scaler.kept))}
         self._writer.commit(tree, self._summary(result), keep=keep)
 
     def finish(self, result: Result) -> None:
@@ -73,14 +75,18 @@ def summarize(result: Result, model: Model) -> dict[str, Any]:
     }
 
 
-def _state(phases: Sequence[Phase]) -> Any:
+def _state(phases: Sequence[Phase], n_features: int) -> Any:
     import xarray as xr
 
     about: dict[str, Any] = {}
     states: list[State] = []
+    reduced: list[np.ndarray] = []  # Their slots count down from -1.
     row = 0
 
     def slot_of(state: State) -> int:
+        if state.weights.shape[1] != n_features:
+            reduced.append(state.weights)
+            return -len(reduced)
         states.append(state)
         return len(states) - 1
 
@@ -96,6 +102,8 @@ def _state(phases: Sequence[Phase]) -> Any:
     columns = columns_of([row for phase in phases for row in phase.history])
     variables = {"figures": (("row", "figure"), np.column_stack(list(columns.values())))}
     for name, *arrays in zip(State._fields, *states, strict=True):
-        if arrays[0] is not None:
+        if arrays and arrays[0] is not None:
             variables[name] = ("slot", "unit", "feature")[: arrays[0].ndim + 1], np.stack(arrays)  # type: ignore[assignment]
+    if reduced:
+        variables["reduced_weights"] = ("reduced_slot", "unit", "axis"), np.stack(reduced)  # type: ignore[assignment]
     return xr.Dataset(variables, attrs={"phases": about, "figures": list(columns)})

@@ -99,6 +99,11 @@ class Fit(HeldOutCriterion):
     def has_seen_enough(self, history: History, *states: State) -> bool:
         return len(history) > 2 and _has_halved_since(history, _gains(history).argmax())
 
+    def is_no_worse(self, history: History, stop: int, other: Figures) -> bool:
+        """Whether another map fits as well as the one at `stop`, within the same tolerance."""
+        gains = _gains([*history, other])
+        return bool(gains[-1] >= gains[stop - 1] - _FIT_TOLERANCE)
+
 
 @dataclass(frozen=True)
 class FitAndOrder(HeldOutCriterion):

@@ -71,6 +71,7 @@ class Dataset:
         self.blocks, self.layout, self.metric, self.whole = blocks, layout, metric, self
         self.memory = Memory(blocks.executor.client)
         self._chunks: dict[Any, Chunks] = {}
+        self._thinned: list[Dataset] = []
         self._lock = threading.Lock()
         survey = partial(DataStats.of, metric=metric, fingerprint=hashed)
         if not pooled:
@@ -145,8 +146,14 @@ class Dataset:
 
     def tenth(self, inside: bool = True) -> Partitions:
         """A scattered tenth of the rows, or the others, whatever the blocks' sizes."""
-        starts = np.cumsum([0, *self.stats.lengths[:-1]]).tolist()
-        return self.blocks.map("tenth", partial(_tenth, inside), starts)
+        return self.blocks.map("tenth", partial(_tenth, inside), self._starts)
+
+    def thinned(self, source: "Dataset", thin: Callable[[Block, int], Block]) -> "Dataset":
+        """``thin(block, its first row's place)`` of `source`, kept for as long as these blocks."""
+        blocks = source.blocks.map("thin", thin, source._starts)
+        blocks = blocks.join("gather", Block.concatenate, len(blocks) // 8 + 1).persist()
+        self._thinned.append(thinned := Dataset(blocks, self.layout, self.metric, hashed=False))
+        return thinned
 
     def chunks(
         self,
@@ -161,7 +168,8 @@ class Dataset:
         A job that has the data to itself must not come back to rows that it asked for earlier.
         """
         scaler, source = preparation.scaler, source or self
-        key = digest(scaler.centre, scaler.factor, projection.axes, positions), as_one, id(source)
+        arrays = digest(scaler.centre, scaler.factor, projection.axes, positions)
+        key = arrays, projection.plain, preparation.reduction, as_one, id(source)
         with self._lock:
             if key not in self._chunks:
                 if not self.shared:
@@ -181,6 +189,10 @@ class Dataset:
         self._release_blocks()
         self._release_chunks()
 
+    @property
+    def _starts(self) -> list[int]:
+        return np.cumsum([0, *self.stats.lengths[:-1]]).tolist()
+
     def _prepare(
         self,
         preparation: Preparation,
@@ -198,6 +210,8 @@ class Dataset:
         elif as_one:
             blocks = self._at(np.arange(n_rows))
         stored = self.stats.stored_in(n_rows)
+        if preparation.reduction:
+            n_features, stored = preparation.reduction.width, None
         if blocks is not self.blocks:
             wanted = 1 if as_one else len(edges_of(n_rows, n_features, stored)) - 1
             blocks = blocks.join("gather", Block.concatenate, -(-len(blocks) // wanted))
@@ -217,7 +231,8 @@ class Dataset:
         return self.blocks[touched].map("select", partial(_select, self.metric), local, all_usable)
 
     def _release_blocks(self) -> None:
-        for data in filter(None, (self, self.whole, self.validation, self.pool, self.whole.pool)):
+        derived = self.validation, self.pool, self.whole.pool, *self._thinned
+        for data in filter(None, (self, self.whole, *derived)):
             data.blocks.release()
 
     def _release_chunks(self) -> None:

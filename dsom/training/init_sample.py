@@ -1,5 +1,6 @@
 """A few rows from all over the data, and what follows from them: the projection and the start."""
 
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -7,14 +8,16 @@ import numpy as np
 
 from dsom.errors import InvalidValue
 from dsom.io.rows import Block
-from dsom.kernels.projection import Projection, principal_axes, projection_for_training
+from dsom.kernels.projection import Projection, principal_axes, projection_for_training, with_mean
+from dsom.kernels.threads import share
 from dsom.kernels.values import row_hashes
 from dsom.lattice import Lattice
-from dsom.parallel.partitions import Partitions
 from dsom.preprocessing import sparse
+from dsom.preprocessing.reduction import Reduction
 from dsom.preprocessing.scaling import Scaler
 from dsom.preprocessing.statistics import DataStats
 from dsom.rules.base import RuleContext
+from dsom.training.spreading import spread
 
 _VALUES = 2**22  # in the rows that a rule carries
 _THIN = 1e-4  # Rows lie on a line if their second spread is under this share of their first.
@@ -24,8 +27,9 @@ _LARGE = 2**18  # values, past which float64 would slow the fit down
 class InitSample:
     """All that it gives is in working units."""
 
-    def __init__(self, block: Block, stats: DataStats, scaler: Scaler) -> None:
-        self._block, self._stats, self._scaler = block, stats, scaler
+    def __init__(self, block: Block, stats: DataStats, scaler: Scaler, n_axes: int) -> None:
+        """`n_axes` are wanted for a reduction, or 0."""
+        self._block, self._stats, self._scaler, self._n_axes = block, stats, scaler, n_axes
         self._kind = np.float32 if block.values.size > _LARGE else np.float64
         self._rows = self._filled(block.values)
         weights = np.ones(len(block)) if block.sample_weight is None else block.sample_weight
@@ -41,6 +45,19 @@ class InitSample:
         variance = stats.moments.variance[scaler.kept] @ scaler.gain**2
         gaps = bool(stats.has_gap[scaler.kept].any())
         return RuleContext(projection, gaps, float(variance), stats.lightest, some)
+
+    def reduced(
+        self, context: RuleContext, n_units: int, plain: bool
+    ) -> tuple[Reduction, RuleContext]:
+        """The reduction to the leading axes, and what a rule may know of the reduced rows."""
+        reduction = Reduction(with_mean(self._principal[1][:, : self._n_axes], self._mean))
+        rows, projection = reduction.of_rows(self._rows[:1024]), Projection(plain=True)
+        if not plain:
+            own_axes, mean = np.eye(reduction.width), rows.mean(axis=0, dtype=float)
+            projection = projection_for_training(own_axes, mean, rows, n_units, smooth=True)
+            projection = projection if projection.screens else replace(projection, axes=None)
+        some = rows[:1].astype(float)
+        return reduction, context._replace(projection=projection, some_rows=some, reduced=True)
 
     def plane_start(self, lattice: Lattice) -> np.ndarray:
         """The lattice, centred, over one standard deviation each way; its longer side on axis 1."""
@@ -63,8 +80,9 @@ class InitSample:
 
     def spread_starts(self, block: Block, n_units: int, seeds: list[list[int]]) -> list[np.ndarray]:
         """Greedy k-means++ among the rows of `block`, once for each seed."""
-        rows = self._filled(block.values).astype(float)
-        return [rows[chosen] for chosen in _spread(rows, block.sample_weight, n_units, seeds)]
+        rows = self._filled(block.values)
+        places = share(partial(spread, rows, block.sample_weight, n_units), seeds)
+        return [rows[chosen].astype(float) for chosen in places]
 
     def given_start(self, start: np.ndarray) -> np.ndarray:
         weights, finite = self._scaler.encode(start.reshape(-1, start.shape[2]))
@@ -78,7 +96,7 @@ class InitSample:
         offsets = self._rows - self._mean.astype(self._kind)
         if self._block.sample_weight is not None:  # Their covariance is then the weighted one.
             offsets *= np.sqrt(self._weights)[:, None]
-        return principal_axes(offsets)
+        return principal_axes(offsets, max(self._n_axes, 3))
 
     def _mean_of_rows(self) -> np.ndarray:
         return np.average(self._rows, axis=0, weights=self._block.sample_weight)
@@ -108,12 +126,14 @@ class SparseInitSample(InitSample):
 
     def spread_starts(self, block: Block, n_units: int, seeds: list[list[int]]) -> list[np.ndarray]:
         rows = self._filled(block.values)  # An offset that they share moves no row from another.
-        spread = _spread(rows.stored, block.sample_weight, n_units, seeds)
-        return [rows[chosen].to_dense() for chosen in spread]
+        places = share(partial(spread, rows.stored, block.sample_weight, n_units), seeds)
+        return [rows[chosen].to_dense() for chosen in places]
 
     @cached_property
     def _principal(self) -> tuple[np.ndarray, np.ndarray]:
-        return principal_axes(self._rows.about(self._mean, np.sqrt(self._weights)))
+        return principal_axes(
+            self._rows.about(self._mean, np.sqrt(self._weights)), max(self._n_axes, 3)
+        )
 
     def _mean_of_rows(self) -> np.ndarray:
         return self._rows.mean(self._weights)
@@ -128,19 +148,3 @@ def _without_repeats(keys: np.ndarray, n_units: int) -> np.ndarray:
     repeats, unused = np.setdiff1d(chosen, firsts), firsts[firsts >= n_units]
     chosen[repeats[: len(unused)]] = unused[: len(repeats)]
     return chosen
-
-
-def _spread(
-    rows: Any, sample_weight: np.ndarray | None, n_units: int, seeds: list[list[int]]
-) -> list[np.ndarray]:
-    choose = partial(_kmeans_plusplus, rows, sample_weight, n_units)
-    return Partitions.of(seeds).map("k-means++", choose).compute()
-
-
-def _kmeans_plusplus(
-    rows: Any, sample_weight: np.ndarray | None, n_units: int, seed: list[int]
-) -> np.ndarray:
-    from sklearn.cluster import kmeans_plusplus  # slow to import, and only this start needs it
-
-    generator = np.random.RandomState(seed)
-    return kmeans_plusplus(rows, n_units, sample_weight=sample_weight, random_state=generator)[1]

@@ -16,7 +16,7 @@ from dsom.training.dataset import Chunks
 from dsom.training.finishing import finish, map_of
 from dsom.training.model import Model
 from dsom.training.monitoring_table import monitoring_table
-from dsom.training.phase import Phase, advance
+from dsom.training.phase import ALL_ROWS, Phase, advance
 from dsom.training.schedules import follow_schedule
 from dsom.training.unit_targets import finish_supervised, with_targets_apart
 
@@ -66,7 +66,7 @@ class Loop:
         self._report(names)
 
         def submit(phase: Phase) -> Future[Phase]:
-            return pool.submit(self._advance, phase, self._model.chunks(phase.sample_size))
+            return pool.submit(self._advance, phase, self._model.chunks(phase.sample))
 
         pending = set(map(submit, live))
         while pending:
@@ -81,12 +81,11 @@ class Loop:
 
     def _advance(self, phase: Phase, data: Chunks) -> Phase:
         model = self._model
+        phase = replace(phase, state=model.state_for(phase.sample, phase.state))
         seconds = min(_SLICE, model.job.checkpoint_every) if self._checkpoints else _SLICE
         if phase.state.weights.nbytes > _LARGE_MAP:
             seconds = 0
-        epochs = partial(
-            advance, phase, model.rule, model.held_out, model.scaler.length_scale, seconds
-        )
+        epochs = partial(advance, phase, *model.teachers(phase), model.scaler.length_scale, seconds)
         phase = data.run(phase.name, epochs, phase.state.weights.size, phase.remaining)
         return phase if self._checkpoints else replace(phase, measured=None)  # Only they show it.
 
@@ -103,7 +102,8 @@ class Loop:
             # A checkpoint shows the map that its figures describe, which is one update behind.
             led_to_it = lead.path[:-1] if lead.measured else lead.path
             sigma = led_to_it[-1]["sigma"] if led_to_it else None
-            shown = map_of(self._model, lead.measured or lead.state, sigma, lead.stats)
+            state = self._model.state_for(ALL_ROWS, lead.measured or lead.state)
+            shown = map_of(self._model, state, sigma, lead.stats)
             if self._model.job.targets:
                 shown = with_targets_apart(self._model, shown, shown.weights)
             self._checkpoints.commit(self._result(lead, shown), list(self._phases.values()), keep)

@@ -1,5 +1,7 @@
 """From a job and its data to all that the loop needs. What is wrong with a job is found here."""
 
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,19 +12,23 @@ from dsom.kernels.plain import is_small
 from dsom.preprocessing.bulk import bulk_of
 from dsom.preprocessing.feature_weights import category_features
 from dsom.preprocessing.preparation import Preparation
+from dsom.preprocessing.reduction import Reduction
 from dsom.preprocessing.scaling import Scaler
 from dsom.preprocessing.statistics import Moments
 from dsom.rules import RULES
 from dsom.rules.base import Rule, State
-from dsom.rules.kmeans import far_rows
+from dsom.rules.swaps import Swapping
 from dsom.spec import not_for_sparse
-from dsom.training.criteria import Criterion, Fit, FitAndOrder, Published
+from dsom.training.criteria import Criterion, Fit, FitAndOrder, HeldOutCriterion, Published
 from dsom.training.dataset import Chunks, Dataset
+from dsom.training.error_sample import ErrorSample
 from dsom.training.held_out import HeldOut
 from dsom.training.init_sample import InitSample, SparseInitSample
 from dsom.training.job import Job, digest
+from dsom.training.phase import ALL_ROWS, Phase, Sample
 from dsom.training.samples import Samples
 
+_AXES, _WIDE = 63, 128  # that a map is cooled along; features, past which it is
 _MOST_COPIES = 4  # of a weighted row that count towards the default map's size
 
 
@@ -44,16 +50,19 @@ class Model:
             self.scaler = job.targets.fused(self.scaler, stats.moments)
             data.shared = True  # Finishing needs the rows again, without their targets.
         self.preparation = Preparation(layout, self.scaler, spec.rule)
-        self._init = (SparseInitSample if stats.sparse else InitSample)(
-            samples.init, stats, self.scaler
-        )
-        by_means = spec.rule != "kmer" and spec.algorithm == "batch"
-        plain = by_means and is_small(stats.n_usable, layout.n_features, self.lattice.size)
-        context = self._init.context(self.lattice.size, spec.has_lattice, plain)
+        n_units, n_axes = self.lattice.size, self._n_axes()
+        init = SparseInitSample if stats.sparse else InitSample
+        self._init = init(samples.init, stats, self.scaler, n_axes)
+        plain = spec.takes_means and is_small(stats.n_usable, layout.n_features, n_units)
+        context = self._init.context(n_units, spec.has_lattice, plain)
         self.rule: Rule = RULES[spec.rule, spec.algorithm](spec, self.lattice, context)
         self.starts = self._starts()
         self.criterion = self._criterion()
-        self.held_out = self._held_out()
+        self.reduction: Reduction | None = None
+        if n_axes and isinstance(self.criterion, HeldOutCriterion):
+            plain = is_small(stats.n_usable, n_axes, n_units)
+            self.reduction, context = self._init.reduced(context, n_units, plain)
+        self._reduced_context, self._by_error = context, data
 
     def with_scaler(self, saved: Scaler) -> "Model":
         """In the units that a run's state was saved in. Other blocks may round them otherwise."""
@@ -74,25 +83,55 @@ class Model:
         """The most rows that monitoring trains on."""
         return len(self.samples.monitoring)
 
-    def chunks(self, sample_size: int | None = None) -> Chunks:
-        """So many of the rows that monitoring trains on, or all rows."""
-        as_one = self.job.spec.algorithm == "sequential"
-        how = self.preparation, self.rule.context.projection, as_one
-        if sample_size in (None, self.data.stats.n_usable):
+    @cached_property
+    def held_out(self) -> HeldOut | None:
+        return self._held_out(self.preparation, self.rule)
+
+    def teachers(self, phase: Phase) -> tuple[Rule, HeldOut | None]:
+        """The rule for a phase's next epoch, and the rows that judge it."""
+        if phase.sample.reduced:
+            return self._reduced[1], self._reduced[2] if phase.trial else None
+        rule = (
+            Swapping(self.job.spec, self.lattice, self.rule.context) if phase.swaps else self.rule
+        )
+        return rule, self.held_out if phase.trial or self.data.validation else None
+
+    def state_for(self, sample: Sample, state: State) -> State:
+        """The state with as many features as the sample's rows have."""
+        if not self.reduction:
+            return state
+        convert = self.reduction.narrowed if sample.reduced else self.reduction.widened
+        return state._replace(weights=convert(state.weights))
+
+    def chunks(self, sample: Sample = ALL_ROWS) -> Chunks:
+        preparation, rule = self._reduced[:2] if sample.reduced else (self.preparation, self.rule)
+        how = preparation, rule.context.projection, self.job.spec.algorithm == "sequential"
+        if sample.by_error:
+            return self.data.chunks(*how, self._by_error, np.arange(self._by_error.stats.n_usable))
+        if sample.size in (None, self.data.stats.n_usable) and not sample.reduced:
             return self.data.chunks(*how)
-        positions = np.sort(self.samples.monitoring[:sample_size])
+        positions = np.sort(self.samples.monitoring[: sample.size])
         return self.data.chunks(*how, self.samples.source, positions)
 
-    def refined_starts(self) -> list[np.ndarray]:
-        """A sample may lack small, far clusters, so k-means++ gets the farthest rows too."""
-        if not self._seeds_on_a_sample:
-            return self.starts
-        codebook, sample = self.rule.codebook(State(self.starts[0])), self.samples.starts[0]
-        far = self.scaler.decode(far_rows(self.chunks(), codebook, self.lattice.size))
-        own = np.ones(len(sample)) if sample.sample_weight is None else sample.sample_weight
-        weights = np.r_[own * self.data.stats.weight / own.sum(), [self.mean_weight] * len(far)]
-        candidates = Block(np.vstack([sample.values, far]), weights)
-        return self._spread_starts(candidates, self.job.spec.n_starts)
+    def draw_by_error(self, state: State, size: int, source: Dataset) -> Sample:
+        """About so many rows of `source`, many of them far from this map. It takes a pass."""
+        how = size / source.stats.n_usable, self.job.spec.random_state
+        draw = ErrorSample(self.preparation, self.rule.codebook(state), *how)
+        self._by_error = self.data.thinned(source, draw.scaled_to(self.samples.final))
+        return Sample(by_error=True)
+
+    @cached_property
+    def _reduced(self) -> tuple[Preparation, Rule, HeldOut | None]:
+        preparation = replace(self.preparation, reduction=self.reduction)
+        rule = replace(self.rule, context=self._reduced_context)
+        return preparation, rule, self._held_out(preparation, rule)
+
+    def _n_axes(self) -> int:
+        """To cool along, or 0. Gaps and errors belong to the data's own axes, as does a density."""
+        spec, data = self.job.spec, self.data
+        wide = len(self.scaler.kept) > _WIDE and spec.takes_means
+        exact = len(data.stats.gaps) or data.layout.options.get("errors") or data.validation
+        return _AXES if wide and spec.monitor and spec.monitor.judges_held_out and not exact else 0
 
     def _fitted_scaler(self) -> Scaler:
         job, some = self.job, self.samples.init
@@ -113,17 +152,8 @@ class Model:
             return [init.plane_start(self.lattice)]
         if spec.init == "sample":
             return [init.sampled_start(block.values) for block in drawn]
-        return self._spread_starts(drawn[0], 1 if self._seeds_on_a_sample else spec.n_starts)
-
-    @property
-    def _seeds_on_a_sample(self) -> bool:
-        stats, drawn = self.data.stats, self.samples.starts
-        seeds = self.job.spec.init == "k-means++" and not stats.sparse
-        return seeds and len(drawn[0]) < stats.n_usable and not self.job.spec.has_lattice
-
-    def _spread_starts(self, block: Block, count: int) -> list[np.ndarray]:
-        seeds = [[self.job.spec.random_state, i] for i in range(count)]
-        return self._init.spread_starts(block, self.lattice.size, seeds)
+        seeds = [[spec.random_state, i] for i in range(spec.n_starts)]
+        return init.spread_starts(drawn[0], self.lattice.size, seeds)
 
     def _criterion(self) -> Criterion | None:
         if not (monitor := self.job.spec.monitor):
@@ -136,14 +166,14 @@ class Model:
         load = self.sample_size * self.mean_weight / self.lattice.size
         return Published.named(monitor.criterion, load * self.row_weight)
 
-    def _held_out(self) -> HeldOut | None:
+    def _held_out(self, preparation: Preparation, rule: Rule) -> HeldOut | None:
         block, judges_order = self.samples.held_out, isinstance(self.criterion, FitAndOrder)
         if not len(block):
             if not judges_order:
                 return None
             block = self.samples.init  # Too few rows to spare any, so all of them are judged.
         return HeldOut(
-            self.preparation.chunk(self.rule.context.projection, block),
+            preparation.chunk(rule.context.projection, block),
             block.sample_weight,
             self.scaler.length_scale,
             judges_order,

@@ -15,7 +15,7 @@ from dsom.rules.base import Epoch, State
 from dsom.schedule import Monitor
 from dsom.training.criteria import Published, Stop
 from dsom.training.model import Model
-from dsom.training.phase import COLDEST, Choice, Phase, Run, Trial, epochs_at, warm_up
+from dsom.training.phase import COLDEST, Choice, Phase, Run, Sample, Trial, epochs_at, warm_up
 
 _FIRST_RUN = 30  # epochs, where the budget allows
 _LAST_STRETCH = 8  # epochs that see all rows
@@ -27,7 +27,8 @@ def monitor(run: Run, model: Model, start: State, criterion: Published) -> Phase
     settings, s0 = model.job.spec.monitor, model.lattice.widest_range(model.job.spec.neighborhood)
     assert settings is not None
     length = 10 if model.job.spec.init == "pca" else 15  # The principal plane has no folds to undo.
-    (q0,) = run([warm_up(start, s0, min(length, settings.epoch_budget // 2), model.sample_size)])
+    length = min(length, settings.epoch_budget // 2)
+    (q0,) = run([warm_up(start, s0, length, Sample(model.sample_size))])
 
     trials, stops, reason = _rounds(run, q0, settings, criterion)
     index = _choose(criterion, stops)
@@ -79,7 +80,7 @@ def _trial(q0: Phase, number: int, round_: int, gamma: float, period: float) -> 
 
 def _from(q0: Phase, name: str, epochs: Sequence[Epoch], **more: Any) -> Phase:
     """A phase that goes on from the disentangled map, on the same sample."""
-    return Phase(name, epochs, q0.state, q0.path, [q0.sample_sizes[0]] * len(epochs), **more)
+    return Phase(name, epochs, q0.state, q0.path, [q0.samples[0]] * len(epochs), **more)
 
 
 def _affordable(planned: Iterable[Phase], trials: list[Phase], budget: int) -> list[Phase]:

@@ -3,13 +3,14 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dsom.progress import PhaseProgress
 from dsom.result import Figures
 from dsom.rules.base import Data, Epoch, EpochStats, Rule, State
+from dsom.rules.swaps import ROUND
 from dsom.training.held_out import HeldOut
 
 COLDEST = 0.2  # Below this range, only the winner learns.
@@ -32,13 +33,25 @@ class Choice(NamedTuple):
     reason: str
 
 
+class Sample(NamedTuple):
+    """The rows that an epoch trains on."""
+
+    size: int | None = None  # of those that monitoring trains on, or None for all of the data
+    reduced: bool = False  # whether they are taken along a few axes
+    by_error: bool = False  # in place of those, the ones that `Model.draw_by_error` drew
+
+
+ALL_ROWS = Sample()
+
+
 @dataclass(frozen=True)
 class Phase:
     name: str
     epochs: Sequence[Epoch]  # as planned
     state: State
     before: Sequence[Figures] = ()  # the history that led to its first state
-    sample_sizes: Sequence[int] = ()  # each epoch's rows, unless it trains on all
+    samples: Sequence[Sample] = ()  # each epoch's, unless it trains on all rows
+    swaps: bool = False  # whether units may jump to where they are needed
     until: Callable[[Sequence[Figures], State, State], bool] | None = None  # a reason to end early
     merits: Callable[[Sequence[Figures]], np.ndarray] | None = None  # of the states on the way
     milestone: bool = False  # the store keeps a checkpoint of its end
@@ -63,9 +76,9 @@ class Phase:
         return replace(self, state=state, history=history, ended=ended, kept=kept, **latest)  # type: ignore[arg-type]
 
     @property
-    def sample_size(self) -> int | None:
+    def sample(self) -> Sample:
         """Of its next epoch."""
-        return self.sample_sizes[len(self.history)] if self.sample_sizes else None
+        return self.samples[len(self.history)] if self.samples else ALL_ROWS
 
     @property
     def path(self) -> list[Figures]:
@@ -93,10 +106,16 @@ def epochs_at(ranges: np.ndarray, first: int = 0) -> list[Epoch]:
     return list(map(Epoch, numbers, ranges.tolist(), cooling.tolist(), progress.tolist()))
 
 
-def warm_up(start: State, s0: float, length: int, sample_size: int) -> Phase:
+def swapping(name: str, start: State, sample: Sample, rounds: int, **more: Any) -> Phase:
+    """Rounds of swaps and Lloyd's steps."""
+    epochs = epochs_at(np.zeros(ROUND * rounds))
+    return Phase(name, epochs, start, samples=[sample] * len(epochs), swaps=True, **more)
+
+
+def warm_up(start: State, s0: float, length: int, sample: Sample) -> Phase:
     """Epochs at the widest range, which disentangle the lattice."""
     epochs = [epoch._replace(progress=0.0) for epoch in epochs_at(np.full(length, s0))]
-    return Phase("disentangle", epochs, start, sample_sizes=[sample_size] * length, milestone=True)
+    return Phase("disentangle", epochs, start, samples=[sample] * length, milestone=True)
 
 
 def advance(
@@ -111,13 +130,13 @@ def advance(
 
     The clock never affects a result.
     """
-    deadline, sample_size = time.monotonic() + seconds, phase.sample_size
+    deadline, sample = time.monotonic() + seconds, phase.sample
     while True:
         state, epoch = phase.state.as_stored(), phase.epochs[len(phase.history)]
         after, stats = rule.epoch(state, data, epoch)
         figures = {"sigma": epoch.sigma} | stats.figures(length_scale)
-        if held_out and (phase.trial or len(held_out.rows)):
+        if held_out:
             figures |= held_out.figures(rule, state, stats, epoch.sigma)
         phase = phase.after(state, after.as_stored(), figures, stats)
-        if phase.ended or phase.sample_size != sample_size or time.monotonic() >= deadline:
+        if phase.ended or phase.sample != sample or time.monotonic() >= deadline:
             return phase

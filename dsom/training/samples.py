@@ -13,7 +13,7 @@ _MOST = 8192  # rows for that, which only sparse ones could exceed
 _HELD_OUT_ROWS = 4096
 _WIDE = 128  # features, past which judging so many would take as long as training
 _FEWEST_TO_HOLD_OUT = 200  # rows, of which a fifth can be spared
-_SPREAD_ROWS = 2**14  # among which k-means++ chooses, or ten for each centre if that is more
+_SPREAD_ROWS = 2**12  # among which k-means++ chooses, or eight for each centre if that is more
 _FINAL_ROWS, _FINAL_VALUES = 2**14, 2**19
 _VALUES = 2**23  # the most that the driver takes from the data for one purpose
 
@@ -45,7 +45,7 @@ class Samples:
         if spec.init == "sample":
             starts = [source.draw(n_units, [seed, _STARTS, i]) for i in range(spec.n_starts)]
         elif spec.init == "k-means++":
-            size = max(min(max(_SPREAD_ROWS, 10 * n_units), few), 2 * n_units)
+            size = max(min(max(_SPREAD_ROWS, 8 * n_units), few), 2 * n_units)
             starts = [np.resize(drawn := some(size, seed, _STARTS), max(len(drawn), n_units))]
         blocks = source.take(init, final, held_out, *starts)
         self.init, self.final, self.held_out, *self.starts = blocks

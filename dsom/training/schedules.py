@@ -8,32 +8,37 @@ import numpy as np
 
 from dsom.result import Figures
 from dsom.rules.base import Epoch, State
+from dsom.rules.swaps import ROUND
 from dsom.schedule import Cooling
 from dsom.training.continuing import ending_range
 from dsom.training.cooling import cool_once
 from dsom.training.criteria import Published
 from dsom.training.model import Model
 from dsom.training.monitoring import monitor
-from dsom.training.phase import Phase, Run, epochs_at
+from dsom.training.phase import ALL_ROWS, Phase, Run, epochs_at, swapping
 
 _ANNEALING = 30  # epochs of competitive learning, whose centres settle only as its rate falls
 _CONTINUING, _LEAST_GAIN = (
     50,
     0.01,
 )  # a continued map's most epochs, and the share that one must gain
+_SWAP_ROWS, _SWAP_ROWS_A_CENTRE = 8192, 40
+_MOST_ROUNDS, _ROUND_GAIN = 12, 0.005  # of swaps; the share of the distortion that one must gain
 _VALUES = 2**17  # of the weights, which are compared at once
 
 
 def follow_schedule(model: Model, run: Run) -> list[Phase]:
     """The finished phases, of which the one with the least distortion is the result."""
     spec, parent = model.job.spec, model.job.parent
-    starts = [model.rule.start(weights) for weights in model.refined_starts()]
+    starts = [model.rule.start(weights) for weights in model.starts]
 
     def planned(ranges: np.ndarray) -> list[Epoch]:
         # A sequential rule goes on at the learning rate with which it ends.
         return [epoch._replace(progress=1.0) if parent else epoch for epoch in epochs_at(ranges)]
 
     if not spec.has_lattice:
+        if spec.init in ("k-means++", "sample"):
+            starts = _swapped(model, run, starts)
         most = spec.max_iter if spec.algorithm == "batch" else min(spec.max_iter, _ANNEALING)
         epochs = planned(np.zeros(most))
         variance = model.rule.context.variance / starts[0].weights.shape[1]
@@ -50,6 +55,24 @@ def follow_schedule(model: Model, run: Run) -> list[Phase]:
     if isinstance(criterion, Published):
         return [monitor(run, model, starts[0], criterion)]
     return [cool_once(run, model, starts[0], criterion)]
+
+
+def _swapped(model: Model, run: Run, starts: list[State]) -> list[State]:
+    """k-means' starts, made good by swaps. On large data those use a sample."""
+    sample, size = ALL_ROWS, max(_SWAP_ROWS, _SWAP_ROWS_A_CENTRE * model.lattice.size)
+    if model.data.stats.n_usable > 2 * size:
+        sample = model.draw_by_error(starts[0], size, model.data)
+    phases = [
+        swapping(f"swaps {i}", start, sample, _MOST_ROUNDS, until=_swaps_no_longer_pay)
+        for i, start in enumerate(starts, 1)
+    ]
+    return [model.rule.start(phase.state.weights) for phase in run(phases)]
+
+
+def _swaps_no_longer_pay(history: Sequence[Figures], before: State, after: State) -> bool:
+    if len(history) % ROUND or len(history) == ROUND:
+        return False
+    return history[-1]["distortion"] >= (1 - _ROUND_GAIN) * history[-1 - ROUND]["distortion"]
 
 
 def _fits_no_better(history: Sequence[Figures], before: State, after: State) -> bool:

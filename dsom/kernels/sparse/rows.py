@@ -92,6 +92,11 @@ class SparseRows:
         sums = members @ self.stored
         return sums + outer(members @ self.shares, self.offset) if self.offset.any() else sums
 
+    def times(self, columns: np.ndarray) -> np.ndarray:
+        """``rows @ columns``, in the columns' precision."""
+        products = with_data(self.stored, self.stored.data.astype(columns.dtype)) @ columns
+        return products + np.outer(self.shares, self.offset @ columns)
+
     def mean(self, weights: np.ndarray) -> np.ndarray:
         return (weights @ self.stored + weights @ self.shares * self.offset) / weights.sum()
 
@@ -113,7 +118,7 @@ class SparseRows:
     def nearest(self, codebook: Codebook, k: int) -> tuple[np.ndarray, np.ndarray]:
         """(rows, k): the nearest units and their squared distances; -1 and NaN if it is empty."""
         winners, squared = least_scores(self._entries, self._units(codebook), k)
-        squared += self._own[:, None]
+        squared += self.squared_lengths[:, None]
         cancelled = squared < _CANCELLED * (self._sizes[:, None] + codebook.squares[winners])
         # Scores that cancel may also have put the units in the wrong order.
         if len(unsure := np.flatnonzero(cancelled.any(axis=1))):
@@ -128,7 +133,7 @@ class SparseRows:
         """(rows, units), with NaN for an empty row."""
         entries, units = self._entries, self._units(codebook)
         squared = all_scores(entries, units)
-        squared += self._own[:, None]
+        squared += self.squared_lengths[:, None]
         sizes = self._sizes[:, None] + codebook.squares
         columns, rows = np.nonzero((squared < _CANCELLED * sizes).T)
         if len(rows):
@@ -153,13 +158,14 @@ class SparseRows:
         return squares
 
     @cached_property
-    def _own(self) -> np.ndarray:
+    def squared_lengths(self) -> np.ndarray:
+        """(rows,), with NaN for an empty row."""
         return np.where(self.empty, np.nan, self._squares())
 
     @cached_property
     def _sizes(self) -> np.ndarray:
         """(rows,): what a row's rounding is in proportion to. Its values may cancel the offset."""
-        return self._own + self.shares**2 * (self.offset @ self.offset)
+        return self.squared_lengths + self.shares**2 * (self.offset @ self.offset)
 
     def _units(self, codebook: Codebook) -> Units:
         weights = np.asarray(codebook.weights, float)
