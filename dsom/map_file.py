@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dsom.errors import DsomError, InvalidValue
+from dsom.io.formats import format_of
 from dsom.store import codec
 from dsom.store.files import Files
 from dsom.store.location import open_files, resolve
@@ -16,6 +17,11 @@ from dsom.version import __version__
 
 FORMAT_VERSION = 1
 VERSION_ATTRIBUTE = "dsom_map_format_version"
+# Beside the formats that dsom reads, these too promise something that a saved map is not.
+_OTHER_SUFFIXES = (
+    *(".cod", ".json", ".xml", ".html", ".xls", ".mat", ".rds", ".feather", ".arrow", ".onnx"),
+    *(".pkl", ".pickle", ".joblib", ".png", ".pdf", ".svg", ".tif", ".tiff", ".tar", ".gz"),
+)
 
 
 def is_file(path: str | os.PathLike[str]) -> bool:
@@ -28,6 +34,13 @@ def write(groups: Tree, path: str | os.PathLike[str]) -> None:
     location = resolve(path)
     if os.path.isdir(location):
         raise InvalidValue(f"{location} is a folder; name a file for the map, such as map.zip")
+    if not location.lower().endswith(".zip") and (
+        format_of(location) or location.lower().endswith(_OTHER_SUFFIXES)
+    ):
+        raise InvalidValue(
+            f"a saved map is a zip file, which the suffix of {location} would hide; end the name "
+            "in .zip. For the weights alone, write those of Map.weights or Map.to_xarray()"
+        )
     attributes = {VERSION_ATTRIBUTE: FORMAT_VERSION, "dsom_version": __version__}
     snapshot = codec.encode(groups, attributes)
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:

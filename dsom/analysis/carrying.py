@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
@@ -15,6 +16,7 @@ from dsom.errors import InvalidValue
 from dsom.io.alignment import aligned
 from dsom.io.readers import open_rows
 from dsom.io.rows import Block, Rows
+from dsom.io.source import without_credentials
 from dsom.map import Map
 from dsom.parallel.partitions import Partitions
 
@@ -31,11 +33,13 @@ def carrying(map: Map, X: Any, columns: Sequence[Any], sample_weight: Any = None
     named = [column for column in columns if isinstance(column, str)]
     rows = open_rows(X, layout=map.layout, sample_weight=sample_weight, carry=named)
     blocks, names = rows.partitions(), []
-    given: dict[str, np.ndarray] = {}
+    given: dict[str, Any] = {}
     for column in columns:
         if not isinstance(name := column, str):
             name = unused(name_of(column), [*named, *given])
             given[name] = aligned(column, rows, repr(name_of(column)))
+            if isinstance(dtype := getattr(column, "dtype", None), pd.CategoricalDtype):
+                given[name] = pd.Categorical(given[name], dtype=dtype)
         names.append(name)
     if given:
         ends = [0, *accumulate(rows.lengths or blocks.map("count-rows", len).compute())]
@@ -75,6 +79,18 @@ def own_names(rows: Rows) -> set[Any]:
     """The columns and the samples' coordinates that an input has."""
     coords = rows.samples.coords if rows.samples else ()
     return {*rows.left_out, *(rows.layout.labels or ()), *coords}
+
+
+def file_groups(rows: Rows) -> list[str]:
+    """What "file" may be, even for a file that has no rows.
+
+    A field's files may lie side by side, each with a variable, so only its rows can tell.
+    """
+    if rows.samples or "file" in own_names(rows):
+        return []
+    names = [without_credentials(path) for path in rows.paths]
+    folders = {name[:i] for name in names for i, char in enumerate(name) if char in "/\\"}
+    return [name for name in names if name.rstrip("/") not in folders and not glob.has_magic(name)]
 
 
 def _attach(block: Block, columns: pd.DataFrame) -> Block:

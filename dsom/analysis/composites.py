@@ -11,8 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from dsom.analysis.bins import Bins
-from dsom.analysis.carrying import Carrying
-from dsom.analysis.grouped import Grouping, distinct
+from dsom.analysis.carrying import Carrying, file_groups
+from dsom.analysis.grouped import Grouping, distinct, stacked
 from dsom.analysis.medians import Sketch
 from dsom.analysis.moments import UnitMoments
 from dsom.analysis.tabulation import labelled
@@ -43,7 +43,7 @@ def composites(bins: Bins, opened: Carrying, by: Sequence[Any], field: xr.DataAr
     grouping = Grouping(bins, opened.names, n_columns=like.size)
     with placing_infinity(opened.rows):
         found = opened.blocks.map("winners", partial(_keys_and_weights, grouping)).compute()
-    table = pd.concat(found, ignore_index=True)
+    table = stacked(found)
     if len(table) != len(samples):
         raise InvalidValue(
             f"the field has {len(samples):,} samples, and the data {len(table):,} rows; give both "
@@ -52,7 +52,7 @@ def composites(bins: Bins, opened: Carrying, by: Sequence[Any], field: xr.DataAr
     weights = table.pop("weight").to_numpy() if "weight" in table else None
     keys, entries = distinct([table[column] for column in table])
     grouping.check_size(keys)
-    groups, places = grouping.places(keys)
+    groups, places = grouping.places(keys, file_groups(opened.rows))
     n_places = math.prod(map(len, groups)) * bins.size
     figures = _figures(field, len(dims), samples, np.append(places, -1)[entries], weights, n_places)
     return labelled(figures, bins, by, groups, like)

@@ -4,26 +4,22 @@ from typing import Any
 
 import numpy as np
 from scipy import ndimage
-from scipy.spatial.distance import pdist, squareform
 
 from dsom.analysis.as_map import HasMap, as_map
-from dsom.analysis.sammon import crossed_edges, crossing_table, crossings, sammon
+from dsom.analysis.sammon import crossings
 from dsom.map import Map
 
 _TURNED_OVER = -0.5  # the cosine of 120 degrees
 _TURNED_BACK = -0.94  # of 160 degrees: a chain turns sharp corners without running over itself
-_SMALL = 64  # units: a larger map may cross in a plane merely because it is curved
-_CLEARLY_SHORTER = 0.97  # of two crossing edges' length
-_DISORDERED = 0.15  # a topographic error that bears out a map's crossings
+_TWISTED = -0.17  # of 100 degrees: a sound map that is small and curved can reach 90
+_SMALL = 64  # units: on a larger map, crossings in a plane say nothing
 
 
 def folds(map: HasMap) -> np.ndarray:
     """Find the units where the map doubles back on itself.
 
     They are those on whose two sides the sheet faces opposite ways: the crease of a fold, the
-    waist of a twist, or a hairpin in a chain. A small map can be tangled without such a place.
-    So up to 64 units, and off a toroid, the ends of edges that cross in `sammon` count too,
-    unless they may cross merely because no plane holds the map's curves.
+    waist of a twist, or a hairpin in a chain.
 
     Parameters
     ----------
@@ -43,50 +39,25 @@ def folds(map: HasMap) -> np.ndarray:
     map = as_map(map)
     if not map.has_lattice:
         return np.zeros(map.shape, bool)
-    folded = _creases(map)
-    folded.flat[_tangled_units(map)] = True
-    return folded
+    return _creases(map) | _waists(map)
 
 
-def has_doubtful_crossings(map: Map) -> bool:
-    """Whether a small map's edges cross in a plane, with nothing else to show a tangle."""
-    return _should_lie_flat(map) and crossings(map) > 0 and not len(_tangled_units(map))
+def _waists(map: Map) -> np.ndarray:
+    """The rows and columns whose two neighbours run opposite ways.
 
-
-def _tangled_units(map: Map) -> np.ndarray:
-    """The ends of the edges that cross in Sammon's mapping, if more than that shows a tangle."""
-    if not _should_lie_flat(map):
-        return np.empty(0, int)
-    places = sammon(map).reshape(-1, 2)
-    a, b, crossed = crossed_edges(map.lattice, places)
-    a, b = a[crossed > 0], b[crossed > 0]
-    if len(a) and map.figures.get("topographic_error", 0) <= _DISORDERED:
-        ratios = _rejoined_lengths(map.points, places, a, b)
-        # A sound map of a few noisy rows can have one true crossing among many false ones.
-        n_certain = (ratios.max(axis=0) < _CLEARLY_SHORTER).sum()
-        if n_certain < 2 and np.mean(ratios.mean(axis=0) < 1) < 0.5:
-            return np.empty(0, int)
-    return np.union1d(a, b)
-
-
-def _rejoined_lengths(
-    points: np.ndarray, places: np.ndarray, a: np.ndarray, b: np.ndarray
-) -> np.ndarray:
-    """(2, crossings): two edges' length after each way to swap their ends, over their own length.
-
-    Edges that truly cross are the diagonals of a quadrilateral, so either swap shortens them.
-    Edges that only a plane has laid on each other are far apart, so a swap lengthens them.
+    In many dimensions a twist has room to turn over gently, and leaves no crease.
     """
-    between = squareform(pdist(points))
-    i, j = np.nonzero(np.triu(crossing_table(places, a, b, slice(None))))
-    swapped = np.array(
-        [between[a[i], a[j]] + between[b[i], b[j]], between[a[i], b[j]] + between[b[i], a[j]]]
-    )
-    return swapped / (between[a[i], b[i]] + between[a[j], b[j]])
-
-
-def _should_lie_flat(map: Map) -> bool:
-    return map.has_lattice and map.lattice.size <= _SMALL and not map.lattice.toroidal
+    twisted = np.zeros(map.shape, bool)
+    if map.lattice.toroidal or map.points.shape[1] == 1:  # Neither has a side to turn over.
+        return twisted
+    grid = map.points.reshape(*map.shape, -1)
+    for lines, marks in (grid, twisted), (grid.swapaxes(0, 1), twisted.T):
+        # Two lines' ways have a negative product just if reversing one brings it nearer the other.
+        ways = (lines - lines[:, ::-1]).reshape(len(lines), -1)
+        lengths, (before, after) = np.linalg.norm(ways, axis=1), _sides(len(lines), False)
+        products = np.vecdot(ways[before], ways[after])
+        marks[products < _TWISTED * lengths[before] * lengths[after]] = True
+    return twisted
 
 
 def _creases(map: Map) -> np.ndarray:
@@ -120,13 +91,16 @@ def is_folded(map: HasMap) -> bool:
     map = as_map(map)
     regions = fold_regions(map)
     if min(map.shape) == 1:
-        return len(regions) > 1 or len(_tangled_units(map)) > 0
+        return len(regions) > 1
     # A twist runs across the lattice.
     return bool(regions) and regions[0][0] >= min(map.shape) / 2
 
 
 def describe_folds(map: HasMap, limit: int = 3) -> str:
     """Say where the largest folds are.
+
+    Up to 64 units, it also counts the `crossings`. They decide nothing, since a sound map has
+    some wherever no plane holds its curves.
 
     Parameters
     ----------
@@ -149,11 +123,11 @@ def describe_folds(map: HasMap, limit: int = 3) -> str:
         return "k-means has no lattice to fold."
     regions = fold_regions(map)
     crossing = ""
-    if _should_lie_flat(map) and (crossed := crossings(map)):
+    if map.lattice.size <= _SMALL and not map.lattice.toroidal and (crossed := crossings(map)):
         crossing = f" Its Sammon mapping has {crossed:,} crossing{'s' * (crossed > 1)}"
-        crossing += ", which a curved map can have." if has_doubtful_crossings(map) else "."
+        crossing += "." if regions else ", which a curved map can have."
     if not (count := len(regions)):
-        return f"No clear folds.{crossing}" if crossing else "No folds."
+        return f"No folds.{crossing}"
     places = [f"{_span('row', rows)}, {_span('column', cols)}" for _, rows, cols in regions[:limit]]
     more = f"; and {count - limit:,} more" if count > limit else ""
     return f"{count:,} fold{'s' * (count > 1)}: {'; '.join(places)}{more}.{crossing}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import accumulate
 
 import numpy as np
@@ -49,10 +50,18 @@ class Grouping:
         columns = [] if block.extras is None else [block.extras[name] for name in self.by]
         return [*columns, pd.Series(self.bins.of_block(block))]
 
-    def places(self, keys: pd.DataFrame) -> tuple[list[np.ndarray], np.ndarray]:
-        """Each grouping's sorted values, and each entry's place in a flat result, or -1."""
+    def places(
+        self, keys: pd.DataFrame, files: Sequence[str]
+    ) -> tuple[list[np.ndarray], np.ndarray]:
+        """Each grouping's values in order, and each entry's place in a flat result, or -1.
+
+        A category or a file that has no rows keeps its place, so that no other's shifts.
+        """
         *groupings, bins = (keys[column] for column in keys)
-        factors = [pd.factorize(each, sort=True) for each in groupings]
+        factors = [
+            _factorize(column, files if name == "file" else ())
+            for name, column in zip(self.by, groupings, strict=True)
+        ]
         place = np.zeros(len(keys), int)
         for codes, groups in factors:
             place = place * len(groups) + codes
@@ -60,7 +69,7 @@ class Grouping:
         return [np.asarray(groups) for _, groups in factors], flat
 
     def check_size(self, keys: pd.DataFrame) -> None:
-        groups = math.prod(keys[i].nunique() for i in range(len(self.by)))
+        groups = math.prod(_count_groups(keys[i]) for i in range(len(self.by)))
         if self.by and groups * self.bins.size * max(self.n_columns, 1) > MOST_COUNTS:
             raise InvalidValue(
                 f"grouping by {listing(self.by)} gives {groups:,} or more groups, too many for "
@@ -92,7 +101,7 @@ class Grouping:
 
     def _join(self, *parts: Summary) -> Summary:
         parts = tuple(part for part in parts if len(part.keys) or part.files) or parts[:1]
-        every = pd.concat([p.keys for p in parts if len(p.keys)] or [parts[0].keys])
+        every = stacked([p.keys for p in parts if len(p.keys)] or [parts[0].keys])
         keys, entries = distinct([every[column] for column in every])
         self.check_size(keys)
         places = np.split(entries, list(accumulate(len(part.keys) for part in parts))[:-1])
@@ -118,6 +127,34 @@ class Grouping:
 
 
 _NO_SKETCH = Sketch(np.empty(0, int), np.empty((0, 0)), None)
+
+
+def _is_categorical(column: pd.Series) -> bool:
+    return isinstance(column.dtype, pd.CategoricalDtype)
+
+
+def _count_groups(column: pd.Series) -> int:
+    return len(column.cat.categories) if _is_categorical(column) else column.nunique()
+
+
+def _factorize(column: pd.Series, expected: Sequence[str]) -> tuple[np.ndarray, pd.Index]:
+    if _is_categorical(column):
+        return column.cat.codes.to_numpy(), column.cat.categories
+    if not expected:
+        return pd.factorize(column, sort=True)
+    groups = pd.Index(sorted({*column, *expected}))
+    return groups.get_indexer(column), groups
+
+
+def stacked(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """One below another. Categories that differ between them are united, and then sorted."""
+    whole = pd.concat(tables, ignore_index=True)
+    for name in whole:
+        declared = [each[name].cat.categories for each in tables if _is_categorical(each[name])]
+        if declared and not _is_categorical(whole[name]):
+            groups = reduce(pd.Index.union, declared, pd.Index(whole[name].dropna().unique()))
+            whole[name] = pd.Categorical(whole[name], groups)
+    return whole
 
 
 def distinct(columns: list[pd.Series]) -> tuple[pd.DataFrame, np.ndarray]:

@@ -1,7 +1,9 @@
-"""Fill each row's missing values from its winner."""
+"""Fill each row's missing values, and give the input back in its own form."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,6 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from dsom.analysis.as_map import HasMap, as_map
+from dsom.analysis.expectation import Expectation
 from dsom.errors import DsomError, require
 from dsom.io.layout import Layout
 from dsom.io.readers import open_rows
@@ -21,17 +24,22 @@ from dsom.io.steps.categories import without_categories
 from dsom.io.steps.transforms import by_feature
 from dsom.map import Map
 from dsom.preprocessing.apply import apply
+from dsom.preprocessing.feature_weights import category_features
 from dsom.spec import not_for_sparse
 
 if TYPE_CHECKING:
     from dsom.types import Data, PerRow, Table
 
+_Guess = Callable[[Block], np.ndarray]  # a value for every feature of every row
+
 
 def impute(map: HasMap, X: Data) -> Table | PerRow | xr.Dataset:
-    """Replace each missing value, declared ones too, by the weight of its row's winner.
+    """Replace each missing value, declared ones too, by what the map expects of it.
 
-    A row with no value stays missing, as do a table's categories, and a feature that
-    training never saw.
+    That is a blend of the units that fit the row's other values, and for a category, the
+    commonest among them. A map from `Map.from_weights` knows nothing of the rows' spread, and
+    gives the winner's weight. A row with no value stays missing, as does a feature that training
+    never saw.
 
     Parameters
     ----------
@@ -43,8 +51,9 @@ def impute(map: HasMap, X: Data) -> Table | PerRow | xr.Dataset:
     -------
     like X
         Before any `transform`, so that the map reads it as it read `X`. A pandas or Dask table
-        keeps its index and other columns. Of other input the features come back, labelled where
-        they have names, and lazy if `X` is.
+        keeps its index and other columns, and an xarray object the order of its dimensions.
+        Of other input the features come back, labelled where they have names, and
+        lazy if `X` is.
 
     Examples
     --------
@@ -57,28 +66,39 @@ def impute(map: HasMap, X: Data) -> Table | PerRow | xr.Dataset:
     rows, data = open_rows(source, layout=map.layout), source.data
     if rows.sparse:
         raise not_for_sparse("missing values", ", so it has nothing to impute")
-    fill_table = partial(_filled_table, map, replace(source, data=None))
+    guess: _Guess = partial(_of_winners, map)
+    if map.density is not None:
+        guess = Expectation.of(map).of_block
+    fill_table = partial(_filled_table, map, guess, replace(source, data=None))
     if isinstance(data, pd.DataFrame):
         return fill_table(data)
     if hasattr(data, "map_partitions") and data.ndim == 2:
         meta = fill_table(data._meta_nonempty).iloc[:0]
         return data.map_partitions(lambda part: fill_table(part) if len(part) else meta, meta=meta)
 
-    blocks, layout = (
-        apply(rows, "impute", partial(_filled, map, _transforms(map, rows))),
-        map.layout,
-    )
+    layout = map.layout
+    blocks = apply(rows, "impute", partial(_filled, map, guess, _transforms(map, rows)))
     values = replace(rows, samples=None).wrap(blocks, np.float64, "imputed", layout.n_features)
     if rows.samples:
-        return _labelled(values, layout, rows.samples)
+        return _ordered_like(data, _labelled(values, layout, rows.samples), layout)
     is_table = layout.kind == "table" and (source.locations or hasattr(data, "__arrow_c_stream__"))
     return pd.DataFrame(values, columns=layout.names) if is_table else values
 
 
-def _filled(map: Map, transforms: dict[str, np.ndarray], block: Block) -> np.ndarray:
-    winners, values = map.winners(block), block.values.astype(float)
-    row, feature = np.nonzero(np.isnan(values) & (winners >= 0)[:, None])
-    values[row, feature] = map.weights.reshape(map.lattice.size, -1)[winners[row], feature]
+def _of_winners(map: Map, block: Block) -> np.ndarray:
+    return map.weights.reshape(map.lattice.size, -1)[map.winners(block)]
+
+
+def _filled(map: Map, guess: _Guess, transforms: dict[str, np.ndarray], block: Block) -> np.ndarray:
+    values = block.values.astype(float)
+    absent = np.isnan(values)[:, map.scaler.kept]
+    if len(rows := np.flatnonzero(absent.any(axis=1) & ~absent.all(axis=1))):
+        guessed = guess(block.take(rows))
+        for features in category_features(map.layout).values():
+            guessed[:, features] = guessed[:, features].argmax(axis=1)[:, None] == range(
+                len(features)
+            )
+        values[rows] = np.where(np.isnan(values[rows]), guessed, values[rows])
     for text, features in transforms.items():
         values[:, features] = _undone(text, values[:, features])
     return values
@@ -111,10 +131,10 @@ def _undone(transform: str, values: np.ndarray) -> np.ndarray:
     )
 
 
-def _filled_table(map: Map, how: Source, table: pd.DataFrame) -> pd.DataFrame:
+def _filled_table(map: Map, guess: _Guess, how: Source, table: pd.DataFrame) -> pd.DataFrame:
     rows = open_rows(replace(how, data=table), layout=map.layout)
     blocks, transforms = rows.resident or [], _transforms(map, rows)
-    values = np.concatenate([_filled(map, transforms, block) for block in blocks])
+    values = np.concatenate([_filled(map, guess, transforms, block) for block in blocks])
     gaps = np.concatenate([np.isnan(block.values) for block in blocks])
     columns = {str(column): column for column in table.columns}
     names = map.layout.labels or [name for name in columns if name not in rows.left_out]
@@ -126,7 +146,58 @@ def _filled_table(map: Map, how: Source, table: pd.DataFrame) -> pd.DataFrame:
             filled[columns[name]] = pd.array(
                 column, given.dtype if given.dtype.kind == "f" else float
             )
+    declared = (map.layout.options | how.options).get("missing", ())
+    for name, features in category_features(map.layout).items():
+        if name in columns:
+            known, given = map.layout.options["categories"][name], table[columns[name]]
+            one_hot, is_known = values[:, features], ~gaps[:, features[0]]
+            codes = np.where(np.isnan(one_hot[:, 0]), -1, one_hot.argmax(axis=1))
+            filled[columns[name]] = _filled_categories(given, known, codes, is_known, declared)
     return filled
+
+
+def _filled_categories(
+    given: pd.Series, known: Sequence[str], codes: np.ndarray, is_known: np.ndarray, declared: Any
+) -> Any:
+    """`codes` has each row's place in `known`. A category that training never saw is kept."""
+    filled, dtype = given.to_numpy(object, copy=True), given.dtype
+    others = pd.Series(filled[rows := np.flatnonzero(~is_known & (codes >= 0))], dtype=object)
+    texts = others.astype(str).str.strip()
+    is_gap = others.isna() | (texts == "") | pd.to_numeric(texts, errors="coerce").isin(declared)
+    rows = rows[is_gap.to_numpy(bool)]
+    # The map holds categories as text. The column's own values show what type each should have.
+    own = {str(value): value for value in getattr(dtype, "categories", ())}
+    spelled = np.array([own.get(text, text) for text in known], object)
+    seen, first = np.unique(codes[is_known], return_index=True)
+    spelled[seen] = filled[is_known][first]
+    filled[rows] = spelled[codes[rows]]
+    if isinstance(dtype, pd.CategoricalDtype):
+        new = [value for value in pd.unique(filled[rows]) if value not in dtype.categories]
+        dtype = given.cat.add_categories(new).dtype if new else dtype
+    column = pd.Series(filled, given.index, object)
+    with suppress(TypeError, ValueError):  # A column of nothing but NaN cannot take text.
+        column = column.astype(dtype)
+    return column
+
+
+def _ordered_like(data: Any, found: Any, layout: Layout) -> Any:
+    """With the input's order of dimensions, and of the points along each."""
+    if not isinstance(data, xr.DataArray | xr.Dataset):
+        return found
+    for dim in layout.grid.indexes if layout.grid is not None else ():
+        if dim in data.dims and dim in data.indexes:
+            places = xr.DataArray(np.arange(data.sizes[dim]), {dim: data[dim].values})
+            if (np.diff(positions := layout.align(places, "X").values) < 0).any():
+                found = found.isel({dim: np.argsort(positions)})
+
+    def transposed(field: xr.DataArray) -> xr.DataArray:
+        given = data if isinstance(data, xr.DataArray) else data.get(field.name, field)
+        dims = dict.fromkeys(dim if dim in field.dims else "feature" for dim in given.dims)
+        return field.transpose(*dims, ..., missing_dims="ignore")
+
+    if isinstance(found, xr.DataArray):
+        return transposed(found)
+    return found.assign({name: transposed(field) for name, field in found.items()})
 
 
 def _labelled(values: Any, layout: Layout, samples: Samples) -> xr.DataArray | xr.Dataset:

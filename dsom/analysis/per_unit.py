@@ -106,7 +106,8 @@ def unit_counts(
     X : array, table, xarray object, Dask collection, path or Source
     by : str, array, or a list of those, optional
         A column, a coordinate such as "time.season", "file", or one label for each row. Rows that
-        have no value in it are left out. By default, the `Source`'s label, if it has one.
+        have no value in it are left out. By default, the `Source`'s label, if it has one. A
+        Categorical keeps its order, and a category or a file that has no rows gets zeros.
     sample_weight : str or array of shape (rows,), optional
 
     Returns
@@ -222,6 +223,8 @@ def _numbers(names: list[str], missing: list[tuple[float, ...]], block: Block) -
     values = np.empty((len(block), len(names)))
     for j, name in enumerate(names):
         column = block.extras[name].infer_objects()
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            column = pd.Series(np.asarray(column))
         if not pd.api.types.is_numeric_dtype(column) and column.notna().any():
             raise InvalidValue(f"{name!r} is not numeric; unit_counts groups rows by such a column")
         exact = np.dtype(np.float32 if str(column.dtype).lower().startswith("float32") else float)

@@ -80,11 +80,11 @@ def count_crossings(places: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndar
     counts = np.zeros(len(a), int)
     for first in range(0, len(a), 64):
         band = slice(first, first + 64)
-        counts[band] = crossing_table(places, a, b, band).sum(axis=1)
+        counts[band] = _crossing_table(places, a, b, band).sum(axis=1)
     return counts
 
 
-def crossing_table(places: np.ndarray, a: np.ndarray, b: np.ndarray, band: slice) -> np.ndarray:
+def _crossing_table(places: np.ndarray, a: np.ndarray, b: np.ndarray, band: slice) -> np.ndarray:
     """(lines in `band`, all lines): whether the two cross."""
     z = places @ [1, 1j]
     starts, ends = z[a], z[b]

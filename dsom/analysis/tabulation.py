@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from dsom.analysis.bins import Bins, unused
-from dsom.analysis.carrying import Carrying, name_of, own_names
+from dsom.analysis.carrying import Carrying, file_groups, name_of, own_names
 from dsom.analysis.grouped import Grouping
 from dsom.io.layout import Layout, plain_attrs
 from dsom.io.rows import Block
@@ -36,7 +36,7 @@ def tabulation(
     grouping = Grouping(bins, names, values, 0 if like is None else like.size, by_file, medians)
     with placing_infinity(opened.rows):
         found = grouping.summarise(opened.blocks)
-    groups, places = grouping.places(found.keys)
+    groups, places = grouping.places(found.keys, file_groups(opened.rows) if by_file else ())
 
     def placed(per_entry: np.ndarray, empty: float) -> np.ndarray:
         size = math.prod(map(len, groups)) * bins.size

@@ -45,6 +45,11 @@ def read_map(args: Namespace) -> "Map":
     return trained
 
 
+def read_summary(args: Namespace) -> dict[str, Any] | None:
+    """Of the run that RUN names. A saved map has none."""
+    return None if map_file.is_file(args.run) else open_run(args.run).summary
+
+
 def inspect_options(parser: ArgumentParser) -> None:
     map_options(parser)
     parser.add_argument("--json", action="store_true")

@@ -79,8 +79,6 @@ def _trained(summary: Mapping[str, Any], stage: "Stage | None") -> dict[str, Any
         found["left out"] = ", ".join(left_out[:12]) + more
     found["scaling"] = summary["scale"] or "none"
     found["epochs"] = f"{summary['epoch']:,}"
-    if stage and stage.epoch is not None and stage.epoch < summary["epoch"]:
-        found["epochs"] = f"{stage.epoch:,}; epoch {summary['epoch']:,} measured this map"
     if summary["epochs_in_all"] > summary["epoch"]:
         found["epochs"] += f" ({summary['epochs_in_all']:,} with the other runs)"
     if summary["rule"] == "kmeans" and summary["epoch"] >= summary["settings"]["max_iter"]:

@@ -19,7 +19,8 @@ class Stage(NamedTuple):
 
     map: Map
     rows: str = "the training rows"  # those that they count
-    epoch: int | None = None
+    checkpoint: int | None = None  # its place among the run's, as `--checkpoint` takes it
+    epoch: int | None = None  # as `status` and `inspect` count them
     lags: bool = False  # They are of the map an epoch earlier, as format 1 stored them.
     is_trial: bool = False  # Monitoring has not yet chosen where to stop.
 
@@ -39,7 +40,8 @@ class Account:
     run: StoredRun | None = None
     summary: dict[str, Any] | None = None
     result: Result | None = None
-    path: Sequence[Checkpoint] = ()  # the earlier checkpoints that led to the latest
+    # The earlier checkpoints that led to the latest, each with its place among the run's.
+    path: Sequence[tuple[int, Checkpoint]] = ()
     n_off_path: int = 0  # those of other trials or starts, or from beyond the stop
 
     @classmethod
@@ -48,10 +50,11 @@ class Account:
             return cls("Saved map", Stage.of_map(subject))
         summary, (*earlier, last), tree = _newest_sound(subject)
         result = Result.from_tree(tree)
-        on_path = [each for each in earlier if _led_to(result, each)]
-        by_epoch = {each.summary["epoch"]: each for each in on_path}
+        on_path = [(i, each) for i, each in enumerate(earlier) if _led_to(result, each)]
+        by_epoch = {each.summary["epoch"]: (i, each) for i, each in on_path}
         path = [by_epoch[epoch] for epoch in sorted(by_epoch) if epoch < last.summary["epoch"]]
-        name, latest = summary["store"].rstrip("/").rsplit("/", 1)[-1], _stage(tree, summary)
+        name = summary["store"].rstrip("/").rsplit("/", 1)[-1]
+        latest = _stage(tree, summary, len(earlier))
         return cls(name, latest, subject, summary, result, path, len(earlier) - len(on_path))
 
     @property
@@ -60,14 +63,14 @@ class Account:
 
     def stages(self, positions: Sequence[int]) -> Iterator[Stage]:
         """Those at these positions in `path`, as far as they can still be read."""
-        for checkpoint in (self.path[i] for i in positions):
+        for number, checkpoint in (self.path[i] for i in positions):
             assert self.run is not None
             assert self.summary is not None
             try:
                 tree = self.run.store.read(checkpoint) or {}
             except DsomError:  # It is damaged or deleted, or a live run has thinned it out since.
                 continue
-            stage = _stage(tree, self.summary)
+            stage = _stage(tree, self.summary, number)
             # A trial that monitoring has since chosen is simply the path.
             yield stage._replace(is_trial=stage.is_trial and self.latest.is_trial)
 
@@ -99,19 +102,17 @@ def _led_to(result: Result, checkpoint: Checkpoint) -> bool:
     return error is not None and error in errors[epochs - 1 : epochs]
 
 
-def _stage(tree: Tree, summary: dict[str, Any]) -> Stage:
+def _stage(tree: Tree, summary: dict[str, Any], number: int | None = None) -> Stage:
     result, state = Result.from_tree(tree), tree.get("state")  # Only a run's result has no state.
     map, epoch = result.map, result.history.sizes["epoch"]
     # An epoch's pass measures the map before its update. A checkpoint holds that map, but one of
     # format 1, whose state has "courses", held the updated map beside the same figures.
     lags = state is not None and "courses" in state.attrs
-    if state is not None and not lags and map.hits is not None:
-        epoch -= 1
     is_trial = result.monitoring is not None and "chosen" not in result.monitoring.attrs
     may_sample = state is not None and "criterion" in (summary["settings"].get("schedule") or ())
     is_weighted = summary["origin"].get("sample_weight") is not None
     rows = _rows_counted(map.hits, summary["n_samples"], is_weighted, may_sample)
-    return Stage(map, rows, epoch, lags, is_trial)
+    return Stage(map, rows, number, epoch, lags, is_trial)
 
 
 def _rows_counted(hits: np.ndarray | None, n_rows: int, is_weighted: bool, may_sample: bool) -> str:

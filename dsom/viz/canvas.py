@@ -84,5 +84,13 @@ def panels(
     return np.array([figure.add_subplot(grid[i], projection=projection) for i in range(count)])
 
 
+def discs(ax: Any, places: np.ndarray, radii: np.ndarray, **look: Any) -> None:
+    """Circles whose radii are in the axes' own coordinates."""
+    from matplotlib.collections import EllipseCollection
+
+    where = {"units": "xy", "offsets": places, "offset_transform": ax.transData}
+    ax.add_collection(EllipseCollection(2 * radii, 2 * radii, 0, **where, **look), autolim=False)
+
+
 def open_frame(ax: Any) -> None:
     ax.spines[["top", "right"]].set_visible(False)

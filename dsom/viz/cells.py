@@ -24,7 +24,7 @@ from dsom.viz.colours import (
     distinct_colours,
     readable_range,
 )
-from dsom.viz.features import evenly, feature_name, feature_range, named_features
+from dsom.viz.features import evenly, feature_names, feature_range, named_features
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -69,9 +69,8 @@ def values(
     >>> total = dsom.measures.unit_statistics(som, X, X.sum(axis=1))
     >>> ax = dsom.plot.values(som, total["mean"], vmin=0, vmax=3)
     """
-    if title is None:  # as `unit_statistics` and `unit_counts` label their results
-        at = [_coordinate(c.values) for c in getattr(per_unit, "coords", {}).values() if not c.ndim]
-        title = " ".join(str(x) for x in (getattr(per_unit, "name", None) or "", *at)).strip()
+    if title is None:
+        title = title_of(per_unit)
     if isinstance(map, Clusters) and np.shape(per_unit) == (map.labels.max() + 1,):
         per_unit = np.append(per_unit, np.nan)[map.labels]
     lattice = as_map(map).lattice
@@ -166,7 +165,7 @@ def folds(map: HasMap, ax: Axes | None = None, **style: Any) -> Axes:
     if not map.has_lattice:
         title = "k-means has no lattice to fold"
     elif not folded.any():
-        title = "No clear folds" if folding.has_doubtful_crossings(map) else "No folds"
+        title = "No folds"
     _cells(ax, map.lattice, title, style, facecolors=colours)
     return ax
 
@@ -179,11 +178,14 @@ def components(
 ) -> np.ndarray:
     """Draw a plane for each feature, coloured by the units' weights in the data's units.
 
+    A feature that was read with a `transform` is shown after it, and its title says so.
+
     Parameters
     ----------
     map : Map, fitted estimator or run
     features : name or position, or a list of those, optional
-        By default up to 12, evenly spaced. A category is named "column=value".
+        By default up to 12, evenly spaced, and the figure says if there are more. A categorical
+        column gives a plane for each category, and "column=value" gives one.
     ax : Axes or array of Axes, optional
         One for each plane, or one to divide.
     **style
@@ -204,11 +206,14 @@ def components(
         chosen = named_features(map.layout, features)
     width, height = _size(map.lattice)
     axes = panels(ax, len(chosen), 4 if len(chosen) > 9 else 3, (0.55 * width, 0.55 * height))
-    for each, i in zip(axes, chosen, strict=True):
-        plane, name = map.weights[..., i].ravel(), feature_name(map.layout, i)
+    for each, i, name in zip(axes, chosen, feature_names(map.layout, chosen), strict=True):
+        plane = map.weights[..., i].ravel()
         _numbers(map.lattice, plane, feature_range(map, i), name, each, dict(style))
         each.set(xticks=[], yticks=[], xlabel="", ylabel="")
         each.title.set_fontsize("small")
+    if features is None and len(chosen) < (count := len(map.scaler.kept)):
+        note = f"{len(chosen)} of {count:,} features, evenly spaced"
+        axes[0].figure.supxlabel(note, fontsize="small")
     return axes
 
 
@@ -279,6 +284,12 @@ def clusters(
 def cluster_names(found: Clusters) -> np.ndarray:
     """Each unit's cluster, or None for noise."""
     return np.where(found.labels < 0, np.array(None), found.labels)
+
+
+def title_of(per_unit: Any) -> str:
+    """Its name and scalar coordinates, as `unit_statistics` and `unit_counts` give them."""
+    at = [_coordinate(c.values) for c in getattr(per_unit, "coords", {}).values() if not c.ndim]
+    return " ".join(str(x) for x in (getattr(per_unit, "name", None) or "", *at)).strip()
 
 
 def _coordinate(value: np.ndarray) -> Any:

@@ -1,14 +1,40 @@
 """Features as plots name and choose them."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from dsom.errors import InvalidValue
 from dsom.io.layout import Layout, listing
+from dsom.io.readers.request import Request
 from dsom.io.steps.categories import without_categories
+from dsom.io.steps.transforms import by_feature
 from dsom.map import Map
+from dsom.preprocessing.feature_weights import category_features
 from dsom.viz.colours import Limits, full_range, readable_range
+
+
+def feature_names(layout: Layout, positions: Iterable[int]) -> list[str]:
+    """What the weights are of: each feature's name, inside that of its transform."""
+    transforms = transforms_of(layout)
+    return [transformed(feature_name(layout, i), transforms[i]) for i in positions]
+
+
+def transforms_of(layout: Layout) -> np.ndarray:
+    """(features,): the transform that each was read with, or "none"."""
+    texts = np.full(layout.n_features, "none", object)
+    option, request = layout.options.get("transform", "none"), Request({}, layout, None, ())
+    for text, features in by_feature(without_categories(layout), option, (), request).items():
+        texts[features] = text
+    return texts
+
+
+def transformed(name: str, transform: str) -> str:
+    function, _, cofactor = transform.partition(":")
+    if function == "none":
+        return name
+    return f"arcsinh({name} / {cofactor})" if function == "arcsinh" else f"{function}({name})"
 
 
 def feature_name(layout: Layout, i: int) -> str:
@@ -30,8 +56,13 @@ def evenly(length: int, limit: int) -> np.ndarray:
 
 
 def named_features(layout: Layout, features: Any) -> list[int]:
-    """The positions of one feature or several, each given by name or by position."""
-    chosen = [_position(layout, each) for each in np.atleast_1d(np.array(features, object))]
+    """The positions of one feature or several, each given by name or by position.
+
+    A categorical column's name stands for all of its categories.
+    """
+    categories, chosen = category_features(layout), []
+    for each in np.atleast_1d(np.array(features, object)):
+        chosen += categories.get(each) or [_position(layout, each)]
     if not chosen:
         raise InvalidValue("features is empty: name some, or leave it out")
     return chosen

@@ -43,14 +43,17 @@ def fields(
     projection: Any = None,
     **style: Any,
 ) -> np.ndarray:
-    """Draw each unit's field, or curve, on one scale, with its share of the training rows.
+    """Draw each unit's field, or curve, on one scale, with its share of the rows.
+
+    The map's own patterns have shares of the training rows. A composite has those of the rows that
+    it averages, if it is given as a Dataset, which has their `count`.
 
     Up to 15 x 15 units are drawn. A larger map shows evenly spaced ones, and says so.
 
     Parameters
     ----------
     map : Map, fitted estimator, run, or the result of `measures.clusters`
-        Clusters get a panel each. A composite may stand here alone, and then has no shares.
+        Clusters get a panel each. A composite may stand here alone.
     variable : str, DataArray or Dataset, optional
         One of the map's variables, by default the first. Or a composite: what
         `measures.unit_statistics` gives for a field, of which a Dataset shows its mean.
@@ -77,9 +80,9 @@ def fields(
     >>> dsom.plot.fields(weather).shape
     (2, 3)
     >>> rain = dsom.measures.unit_statistics(weather, pressure, 10 * pressure)
-    >>> axes = dsom.plot.fields(weather, rain["mean"], cmap="Blues", vmax=8)
+    >>> axes = dsom.plot.fields(weather, rain, cmap="Blues", vmax=8)
     """
-    patterns, shape, hits = _patterns(map, variable)
+    patterns, shape, hits = _patterns(map, variable, sel)
     units, across = _units_shown(shape)
     data = flattened(patterns.isel({UNIT: units.ravel()}), sel).compute()
     width = min(2.4, max(10 / across, 1.05))
@@ -90,7 +93,7 @@ def fields(
         _draw_curves(axes, data, style)
     for each, unit in zip(axes, units.flat, strict=True):
         title = f"cluster {unit}" if len(shape) == 1 else str(divmod(int(unit), shape[1]))
-        if hits is not None:
+        if hits is not None and hits.any():
             title += f"  {hits[unit] / hits.sum():.{int(len(hits) > 30)}%}"
         # Without `y`, Matplotlib would search for each title's place at every drawing.
         each.set_title(title, fontsize="small" if across <= 8 else "x-small", pad=3, y=1)
@@ -102,35 +105,38 @@ def fields(
     return axes.reshape(units.shape)
 
 
-def _patterns(subject: Any, variable: Any) -> tuple[xr.DataArray, tuple[int, ...], Any]:
-    """The patterns, the shape of the units or clusters that have them, and their hits if known."""
+def _patterns(subject: Any, variable: Any, sel: Any) -> tuple[xr.DataArray, tuple[int, ...], Any]:
+    """The patterns, the shape of the units or clusters that have them, and their rows if known."""
     import xarray as xr
 
     if isinstance(subject, xr.DataArray | xr.Dataset):
-        return *composite_patterns(_figure_of(subject, variable)), None
+        return *composite_patterns(_figure_of(subject, variable)), _rows_of(subject, sel)
     map, found = as_map(subject), subject if isinstance(subject, Clusters) else None
-    hits = None if map.hits is None else map.hits.ravel()
-    # (clusters, units): what each unit counts for in its cluster.
-    members = None
-    if found is not None:
-        is_member = found.labels.ravel() == np.c_[: found.labels.max() + 1]
-        members = is_member * (1 if hits is None else hits)
     if isinstance(variable, xr.DataArray | xr.Dataset):
         patterns, shape = composite_patterns(_figure_of(variable, None))
-        if shape == map.shape:
-            return patterns, shape, hits
-        if len(shape) == 1 and members is None:
-            return patterns, shape, None
-        if members is None or shape != (len(members),):
+        of_clusters = len(shape) == 1 and (found is None or shape == (found.labels.max() + 1,))
+        if shape != map.shape and not of_clusters:
             raise InvalidValue(f"this composite has the shape {shape}, so it is of another map")
-    else:
-        patterns = own_patterns(map, variable)
-        if members is None:
-            return patterns, map.shape, hits
-        shares = members / np.where(members.any(axis=1), members.sum(axis=1), np.nan)[:, None]
-        means = np.tensordot(shares, patterns.values, 1)
-        patterns = patterns.isel({UNIT: np.zeros(len(means), int)}).copy(data=means)
+        return patterns, shape, _rows_of(variable, sel)
+    patterns, hits = own_patterns(map, variable), None if map.hits is None else map.hits.ravel()
+    if found is None:
+        return patterns, map.shape, hits
+    # (clusters, units): what each unit counts for in its cluster.
+    members = (found.labels.ravel() == np.c_[: found.labels.max() + 1]) * (
+        1 if hits is None else hits
+    )
+    shares = members / np.where(members.any(axis=1), members.sum(axis=1), np.nan)[:, None]
+    means = np.tensordot(shares, patterns.values, 1)
+    patterns = patterns.isel({UNIT: np.zeros(len(means), int)}).copy(data=means)
     return patterns, (len(members),), None if hits is None else members.sum(axis=1)
+
+
+def _rows_of(composite: Any, sel: Any) -> np.ndarray | None:
+    """The rows behind each panel of a composite: the count in the cell that has most."""
+    if "count" not in getattr(composite, "data_vars", ()):
+        return None
+    counts = flattened(composite_patterns(composite["count"])[0], sel).values
+    return np.nan_to_num(counts).reshape(len(counts), -1).max(axis=1)
 
 
 def _figure_of(composite: Any, name: Any) -> xr.DataArray:

@@ -68,7 +68,7 @@ def _of_map(map: Map, data: Any) -> Iterator[_Figure]:
     where = "over some of the rows given" if data is not None else "on the units' principal plane"
     yield _Figure(f"In the data's space: the {what} {where}.", partial(plane.lattice, map, data))
     if map.has_lattice and 3 < map.lattice.size <= _MOST_FOR_SAMMON and not map.lattice.toroidal:
-        caption = "A small map lies flat if no edges cross here. A mere curve may cross too."
+        caption = "A map lies flat if no edges cross here. A sound map that is curved crosses too."
         yield _Figure(caption, partial(plane.sammon, map))
     if map.radii is not None:
         yield _Figure("Where each unit is active.", partial(plane.receptive_fields, map, data))

@@ -16,7 +16,7 @@ from dsom.notebook_html import extent, outline, spell
 from dsom.viz import layers
 from dsom.viz.account import Account, Stage
 from dsom.viz.colours import full_range
-from dsom.viz.features import evenly, feature_name, feature_range, most_varied
+from dsom.viz.features import evenly, feature_names, feature_range, most_varied
 from dsom.viz.given import Given
 from dsom.viz.patterns import UNIT, flattened, own_patterns, pattern_colours, shown_dims
 
@@ -68,7 +68,7 @@ def frames(account: Account, data: Any, weight_column: str | None = None) -> dic
         "extent": np.array(extent(lattice)).tolist(),
         "ramps": {name: layers.ramp(name) for name in ("viridis", "cividis", "RdBu_r")},
         "views": list(shown[-1]["views"]),
-        "features": [feature_name(latest.layout, i) for i in features],
+        "features": feature_names(latest.layout, features),
         "patterns": [pattern.about for pattern in patterns],
         "nPatterns": n_patterns,
         "frames": shown,
@@ -93,6 +93,7 @@ def _frame(
         views["Cluster"] = layers.categories(found.labels, range(found.count))
     weights = map.weights.reshape(map.lattice.size, -1)
     return {
+        "checkpoint": stage.checkpoint,
         "caption": _caption(stage),
         "views": views | (given.views(map) if given else {}),
         "features": [layers.numbers(weights[:, i], feature_range(map, i)) for i in features],

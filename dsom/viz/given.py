@@ -15,7 +15,7 @@ from dsom.io.rows import Block
 from dsom.io.source import as_source
 from dsom.map import Map
 from dsom.viz import layers
-from dsom.viz.features import evenly
+from dsom.viz.features import evenly, transformed
 
 _HITS = "Hits of the data given"
 _MOST_KINDS = 24  # of a label with fractions, such as a dose; with more it is a quantity
@@ -75,7 +75,11 @@ class Given:
             names = dict.fromkeys([*_distinct(commonest(self._counts)), *_distinct(labels)])
             views[f"Commonest {self._label}"] = layers.categories(labels, [*names], note)
         if means is not None:
-            views[f"Mean {self._label}"] = layers.numbers(means) | {"note": note}
+            named = self._options.get("transform")  # A label is transformed only by its name.
+            how = named.get(self._label, "none") if isinstance(named, dict) else "none"
+            views[f"Mean {transformed(str(self._label), how)}"] = layers.numbers(means) | {
+                "note": note
+            }
         return views
 
     @cached_property

@@ -10,7 +10,7 @@ from dsom.errors import DsomError, InvalidValue
 from dsom.io.layout import listing
 from dsom.map import Map
 from dsom.viz.colours import Limits, full_range
-from dsom.viz.features import with_units
+from dsom.viz.features import transformed, transforms_of, with_units
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -34,7 +34,12 @@ def own_patterns(map: Map, variable: str | None) -> xr.DataArray:
         raise InvalidValue(f"there is no variable {variable!r}; the map has {names}")
     cells = map.weights[..., layout.variables[field.name]].reshape(-1, *field.shape)
     coords = {k: v for k, v in layout.grid.coords.items() if set(v.dims) <= set(field.dims)}
-    return xr.DataArray(cells, coords, (UNIT, *field.dims), field.name, field.attrs)
+    attrs = field.attrs
+    if (used := {*transforms_of(layout)[layout.variables[field.name]]}) != {"none"}:
+        name = with_units(attrs.get("long_name", field.name), attrs)
+        name = f"{name}, partly transformed" if len(used) > 1 else transformed(name, *used)
+        attrs = {"long_name": name}
+    return xr.DataArray(cells, coords, (UNIT, *field.dims), field.name, attrs)
 
 
 def composite_patterns(composite: xr.DataArray) -> tuple[xr.DataArray, tuple[int, ...]]:

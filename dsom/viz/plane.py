@@ -18,7 +18,7 @@ from dsom.kernels.projection import principal_axes
 from dsom.kernels.values import as_dense, is_sparse
 from dsom.map import Map
 from dsom.viz.canvas import ALARM, BLUE, FAINT, INK, one_axes, open_frame, plain
-from dsom.viz.features import evenly, feature_name
+from dsom.viz.features import evenly, feature_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -63,16 +63,18 @@ def lattice(map: HasMap, X: Data | None = None, ax: Axes | None = None, **style:
     map = as_map(map)
     axes, units, _, _ = view = _view(map, X, ax)
     grid, (a, b) = map.lattice, edges(map.lattice)
+    title = "Lattice" if map.has_lattice else "Centres"
     if min(map.shape) > 1 and max(map.shape) > _MOST_LINES:
         (row, col), (next_row, next_col) = np.divmod(a, grid.cols), np.divmod(b, grid.cols)
         rows, cols = (evenly(length, _MOST_LINES) for length in map.shape)
         drawn = ((row == next_row) & np.isin(row, rows)) | ((col == next_col) & np.isin(col, cols))
         a, b = a[drawn], b[drawn]
+        title += f": {len(rows)} x {len(cols)} lines of {grid.rows} x {grid.cols}"
     _net(axes, map, units, a, b, style)
     if map.has_lattice:
         size = _dot_size(map) ** 2 + 2
         axes.scatter(*units[folds(map).ravel()].T, s=size, color=ALARM, linewidths=0, zorder=4)
-    _frame_the_bulk(view, "Lattice" if map.has_lattice else "Centres")
+    _frame_the_bulk(view, title)
     return axes
 
 
@@ -220,7 +222,7 @@ def _view(map: Map, X: Any, ax: Any) -> _View:
     ax = one_axes(ax)
     if points.shape[1] == 2:
         units, dots = (scaler.decode(each)[:, scaler.kept] for each in (points, rows))
-        names = [plain(feature_name(map.layout, i)) for i in scaler.kept]
+        names = [plain(name) for name in feature_names(map.layout, scaler.kept)]
         stretch = 1 / scaler.factor[scaler.kept]
     else:
         centre, offsets, variance = _centred(rows if len(rows) > 2 else points)

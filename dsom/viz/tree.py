@@ -12,13 +12,11 @@ from dsom.analysis.as_map import HasMap, as_map
 from dsom.analysis.clusters import Clusters
 from dsom.analysis.measures import dataloads
 from dsom.analysis.tree import spanning_tree
-from dsom.errors import InvalidValue
-from dsom.map import Map
 from dsom.notebook_html import spell
-from dsom.viz.canvas import FAINT, INK, one_axes, plain_and_distinct
-from dsom.viz.cells import cluster_names, one_for_each_unit
-from dsom.viz.colours import add_legend, distinct_colours, readable_range
+from dsom.viz.canvas import FAINT, INK, discs, one_axes, plain_and_distinct
+from dsom.viz.colours import distinct_colours, readable_range
 from dsom.viz.features import feature_name, most_varied, named_features
+from dsom.viz.tree_background import draw_background
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -54,7 +52,8 @@ def tree(
     features : name or position, or a list of those, optional
         By default all, or the 16 that vary most.
     background : the result of `measures.clusters`, or array of shape (rows, cols), optional
-        A label for each unit, such as `measures.majority_labels` gives.
+        A label for each unit, such as `measures.majority_labels` gives, which is also written on
+        the tree. Or a quantity, such as a mean, which gets a colour scale.
     **style
         `cmap` for the features, and any property of the wedges, a `PolyCollection`.
 
@@ -88,7 +87,7 @@ def tree(
     from matplotlib.collections import LineCollection
 
     if background is not None:
-        _background(axes, map, places, radii + 0.45 * largest, background)
+        draw_background(axes, map, layout.edges, places, radii + 0.45 * largest, background)
     lines: Any = places[layout.edges]
     axes.add_collection(LineCollection(lines, colors="#4b5563", linewidths=0.7, zorder=2))
 
@@ -154,13 +153,6 @@ def _wedge_colours(count: int, cmap: Any) -> np.ndarray:
     return distinct_colours(count, "tab10" if cmap is None else cmap)
 
 
-def _discs(ax: Any, places: np.ndarray, radii: np.ndarray, **look: Any) -> None:
-    from matplotlib.collections import EllipseCollection
-
-    where = {"units": "xy", "offsets": places, "offset_transform": ax.transData}
-    ax.add_collection(EllipseCollection(2 * radii, 2 * radii, 0, **where, **look), autolim=False)
-
-
 def _stars(
     ax: Any, places: np.ndarray, radii: np.ndarray, reach: np.ndarray, colours: np.ndarray
 ) -> Any:
@@ -175,27 +167,10 @@ def _stars(
     wedges = PolyCollection(
         corners.reshape(-1, *outlines.shape[1:]), facecolors=colours, linewidths=0, zorder=4
     )
-    _discs(ax, places, radii, facecolors="white", linewidths=0, zorder=3)
+    discs(ax, places, radii, facecolors="white", linewidths=0, zorder=3)
     ax.add_collection(wedges)
-    _discs(ax, places, radii, facecolors="none", edgecolors=INK, linewidths=0.4, zorder=5)
+    discs(ax, places, radii, facecolors="none", edgecolors=INK, linewidths=0.4, zorder=5)
     return wedges
-
-
-def _background(ax: Any, map: Map, places: np.ndarray, radii: np.ndarray, background: Any) -> None:
-    import pandas as pd
-
-    title = None
-    if isinstance(background, Clusters):
-        if not np.array_equal(background.map.weights, map.weights, equal_nan=True):
-            raise InvalidValue("the clusters in background are another map's; find this map's")
-        title, background = "cluster", cluster_names(background)
-    codes, kinds = pd.factorize(one_for_each_unit(map.lattice, background), sort=True)
-    colours, has = 0.42 + 0.58 * distinct_colours(len(kinds), None), codes >= 0
-    _discs(ax, places[has], radii[has], facecolors=colours[codes[has]], linewidths=0, zorder=1)
-    texts = plain_and_distinct(kinds, 24)
-    across = int(np.clip(100 // (max(len(text) for text in ["", *texts]) + 6), 1, 12))
-    place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "columnspacing": 1.2}
-    add_legend(ax, codes, texts, colours, title=title, ncols=across, handletextpad=0.4, **place)
 
 
 def _feature_key(
@@ -227,7 +202,7 @@ def _size_key(
     step = max(2.1 * largest, 0.7 * unit)
     places = top - [[0.5 * unit, step * (i + 0.8)] for i in range(len(counts))]
     radii = largest * _relative_radius(np.divide(counts, full))
-    _discs(ax, places, radii, facecolors="white", edgecolors=FAINT, linewidths=0.8)
+    discs(ax, places, radii, facecolors="white", edgecolors=FAINT, linewidths=0.8)
     ax.text(*top, "hits", size="small", color=INK, ha="center", va="bottom")
     for (x, y), count in zip(places, counts, strict=True):
         text = spell(float(count)) + " or more" * bool(clipped and count == full)

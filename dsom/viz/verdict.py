@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dsom.analysis.collapse import describe_collapse
-from dsom.analysis.folds import describe_folds, has_doubtful_crossings, is_folded
+from dsom.analysis.folds import describe_folds, is_folded
 from dsom.io.rows import Block
 from dsom.map import Map
 from dsom.notebook_html import spell
@@ -32,7 +32,7 @@ def verdict(account: Account, measured: Mapping[str, float], how_weighted: str =
     map, findings = account.latest.map, {}
     headline, sound = f"k-means has {map.lattice.size:,} centre{'s' * (map.lattice.size > 1)}", True
     if map.has_lattice:
-        headline, sound, findings["Order"] = _order(map, measured)
+        headline, sound, findings["Order"] = _order(map, measured, _seeks_fit(account))
         if collapse := _collapse(account, measured):
             headline, sound = "The map is collapsed", False
             findings = {"Spread": collapse} | findings
@@ -64,7 +64,14 @@ def _collapse(account: Account, measured: Mapping[str, float]) -> str | None:
     )
 
 
-def _order(map: Map, measured: Mapping[str, float]) -> tuple[str, bool, str]:
+def _seeks_fit(account: Account) -> bool:
+    """Whether training was free to give up order. At range 0, nothing holds neighbours together."""
+    runs = account.result.monitoring if account.result else None
+    by_error = runs is not None and runs.attrs["criterion"] == "held-out"
+    return by_error or account.latest.map.sigma == 0
+
+
+def _order(map: Map, measured: Mapping[str, float], seeks_fit: bool) -> tuple[str, bool, str]:
     finding, has_folds = describe_folds(map), measured["folded_share"] > 0
     error = measured.get("topographic_error", map.figures.get("topographic_error"))
     if error is not None:
@@ -76,13 +83,16 @@ def _order(map: Map, measured: Mapping[str, float]) -> tuple[str, bool, str]:
     if has_folds and (min(map.shape) == 1 or map.lattice.toroidal):
         finding += " A chain or a toroid must fold to fill most data."
 
-    if (error or 0) > _TANGLED:
+    tangled, folded = (error or 0) > _TANGLED, has_folds and is_folded(map)
+    if seeks_fit and (folded or (error or 0) > _LOOSE):
+        finding += " Neighbours on it need not be alike; the default schedule keeps more order."
+        return "The map was trained for fit, and has given up some order", True, finding
+    if tangled:
         return "The map is poorly ordered", False, finding
-    if has_folds and is_folded(map):
+    if folded:
         return "The map is folded", False, finding
     if error is None:
-        which = "only small" if has_folds else "no clear" if has_doubtful_crossings(map) else "no"
-        return f"The map has {which} folds", True, finding
+        return f"The map has {'only small' if has_folds else 'no'} folds", True, finding
     how = "loosely ordered" if error > _LOOSE else "ordered"
     return f"The map is {how}{', with small folds' * has_folds}", True, finding
 
@@ -96,7 +106,7 @@ def _stray_share(map: Map) -> float:
 
 
 def _fit(account: Account, measured: Mapping[str, float]) -> str | None:
-    map, rows, _, lags, _ = account.latest
+    map, rows, lags = account.latest.map, account.latest.rows, account.latest.lags
     if "quantization_error" in measured:
         error, empty = measured["quantization_error"], measured["empty_share"] * map.lattice.size
         rows, lags = "the rows given", False
@@ -134,7 +144,8 @@ def _stop(account: Account) -> str:
         where += f", at range {result.map.sigma:.3g}"
     if account.status != "finished":
         trial = " It is a trial run's: no stop has been chosen yet." * account.latest.is_trial
-        return f"This is the map after {where}.{trial} {summary['error'] or ''}".strip()
+        saved = f"This is checkpoint {account.latest.checkpoint}, saved after {where}."
+        return f"{saved}{trial} {summary['error'] or ''}".strip()
     if not result.map.has_lattice:
         if _was_cut_short(account):
             return f"After {where}, which is the cap; raise max_iter to let the centres settle."

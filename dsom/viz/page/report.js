@@ -209,9 +209,9 @@ function showUnit() {
 }
 
 function show() {
-  const { folds, caption } = frame();
+  const { folds, checkpoint, caption } = frame();
   for (const pane of PANES) paint(pane, chosenIn(pane)[1], pane === "view" ? folds : []);
-  byId("caption").textContent = `Checkpoint ${+slider.value + 1} of ${drawn.frames.length}: ${caption}`;
+  byId("caption").textContent = `Checkpoint ${checkpoint}: ${caption}`;
   showUnit();
 }
 
