@@ -7,7 +7,7 @@ import numpy as np
 from dsom.io.rows import Block
 from dsom.map import Map
 
-# These three were chosen on noise and on eleven real data sets: see benchmarks/imputation.py.
+# These three were chosen by trial, on noise and on real data: see benchmarks/imputation.py.
 _SOFTENING = 6  # times the density's variance; at 1, chance likenesses in noise pass for signal
 _CHANCE = 2  # times that variance: the units spread so far along some axis even in noise
 _ROUNDS = 4

@@ -12,6 +12,7 @@ from dsom.map import Map
 _TURNED_OVER = -0.5  # the cosine of 120 degrees
 _TURNED_BACK = -0.94  # of 160 degrees: a chain turns sharp corners without running over itself
 _TWISTED = -0.17  # of 100 degrees: a sound map that is small and curved can reach 90
+_LARGE_FOLD = 4  # units, at the least: a tiny map's corner may crease with no harm
 _SMALL = 64  # units: on a larger map, crossings in a plane say nothing
 
 
@@ -48,7 +49,7 @@ def _waists(map: Map) -> np.ndarray:
     In many dimensions a twist has room to turn over gently, and leaves no crease.
     """
     twisted = np.zeros(map.shape, bool)
-    if map.lattice.toroidal or map.points.shape[1] == 1:  # Neither has a side to turn over.
+    if map.lattice.toroidal or _lies_on_a_line(map.points):  # Neither has a side to turn over.
         return twisted
     grid = map.points.reshape(*map.shape, -1)
     for lines, marks in (grid, twisted), (grid.swapaxes(0, 1), twisted.T):
@@ -58,6 +59,13 @@ def _waists(map: Map) -> np.ndarray:
         products = np.vecdot(ways[before], ways[after])
         marks[products < _TWISTED * lengths[before] * lengths[after]] = True
     return twisted
+
+
+def _lies_on_a_line(points: np.ndarray) -> bool:
+    offsets = points - points.mean(axis=0)
+    squares = np.vecdot(offsets, offsets)
+    along = np.square(offsets @ offsets[squares.argmax()]).sum()
+    return bool(along >= (1 - 1e-9) * squares.max() * squares.sum())
 
 
 def _creases(map: Map) -> np.ndarray:
@@ -92,8 +100,8 @@ def is_folded(map: HasMap) -> bool:
     regions = fold_regions(map)
     if min(map.shape) == 1:
         return len(regions) > 1
-    # A twist runs across the lattice.
-    return bool(regions) and regions[0][0] >= min(map.shape) / 2
+    longest = regions[0][0] if regions else 0
+    return bool(_waists(map).any()) or longest >= max(min(map.shape) / 2, _LARGE_FOLD)
 
 
 def describe_folds(map: HasMap, limit: int = 3) -> str:

@@ -166,7 +166,8 @@ def _filled_categories(
     is_gap = others.isna() | (texts == "") | pd.to_numeric(texts, errors="coerce").isin(declared)
     rows = rows[is_gap.to_numpy(bool)]
     # The map holds categories as text. The column's own values show what type each should have.
-    own = {str(value): value for value in getattr(dtype, "categories", ())}
+    usual = (False, True) if dtype.kind == "b" else ()
+    own = {str(value): value for value in getattr(dtype, "categories", usual)}
     spelled = np.array([own.get(text, text) for text in known], object)
     seen, first = np.unique(codes[is_known], return_index=True)
     spelled[seen] = filled[is_known][first]

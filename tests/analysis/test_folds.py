@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn import datasets
 
 import dsom
 from dsom import Map, measures
@@ -62,25 +63,37 @@ def test_a_sheet_with_no_area_has_no_folds():
     assert not measures.folds(Map.from_weights(line)).any()
 
 
-def test_a_small_map_whose_edges_cross_is_never_free_of_folds():
+def test_crossings_are_reported_and_a_tangled_small_map_has_a_high_error():
     X = np.random.default_rng(0).normal(size=(600, 8)) * np.geomspace(1, 0.4, 8)
-    maps = [
-        dsom.SOM((4, 5), schedule=dsom.Cooling(20, end=end), init="sample", random_state=seed)
-        for end in (0.3, 1.5)
-        for seed in range(3)
-    ]
-    tangled = [measures.crossings(each.fit(X)) > 0 for each in maps]
-    assert tangled == [True] * 3 + [False] * 3
-    assert [measures.describe_folds(each) != "No folds." for each in maps] == tangled
-    assert [is_folded(each) for each in maps] == tangled
-    assert "Sammon" in measures.describe_folds(maps[0])
+    for end, tangled in (0.3, True), (1.5, False):
+        som = dsom.SOM((4, 5), schedule=dsom.Cooling(20, end=end), init="sample").fit(X)
+        assert (measures.crossings(som) > 0) == tangled
+        assert ("Sammon mapping has" in measures.describe_folds(som)) == tangled
+        assert (measures.topographic_error(som, X) > 0.25) == tangled
 
 
-def test_a_chain_with_one_bend_is_not_folded_but_one_with_a_loop_is():
+def test_a_chain_with_one_bend_is_not_folded_but_one_with_two_hairpins_is():
     bent = Map.from_weights([[[0, 0], [5, 1], [10, 2], [5, 3], [0, 4]]])
     assert measures.describe_folds(bent) == "No folds."
     assert not is_folded(Map.from_weights([[[0], [2], [4], [3], [1]]]))
-    assert is_folded(Map.from_weights([[[0, 0], [2, 0], [2, 1], [1, 1], [1, -1]]]))
+    assert is_folded(Map.from_weights(np.reshape([0, 2, 4, 6, 5, 3, 1, -1, 0.5, 7], (1, -1, 1))))
+
+
+@pytest.mark.parametrize("shape", [(6, 6), (10, 11)])
+@pytest.mark.parametrize("load", [datasets.load_digits, datasets.load_diabetes])
+def test_a_real_map_is_not_folded_until_it_is_twisted(load, shape):
+    som = dsom.SOM(shape).fit(X := load().data)
+    assert not is_folded(som)
+    weights, half = som.weights_, shape[1] // 2
+    twisted = np.concatenate([weights[:, :half], weights[::-1, half:]], axis=1)
+    assert measures.folds(Map.from_weights(twisted))[:, half - 1 : half + 1].all()
+    settling = dsom.Cooling(3, som.sigma_, som.sigma_)
+    assert is_folded(dsom.SOM(init=twisted, schedule=settling).fit(X))
+
+
+@pytest.mark.parametrize("shape", [(3, 4), (6, 6), (12, 12)])
+def test_a_map_of_noise_is_not_folded(shape):
+    assert not is_folded(dsom.SOM(shape).fit(np.random.default_rng(0).normal(size=(1000, 5))))
 
 
 def curved(rows, cols):
@@ -109,7 +122,7 @@ def test_a_curved_map_that_is_twisted_or_permuted_is_folded(shape):
     assert is_folded(Map.from_weights(permuted.reshape(weights.shape)))
 
 
-def test_doubtful_crossings_are_not_marked_and_not_called_no_folds():
+def test_crossings_are_counted_and_not_marked():
     bent = Map.from_weights(curved(8, 8))
     assert not measures.folds(bent).any()
-    assert measures.describe_folds(bent).startswith("No clear folds. Its Sammon mapping has")
+    assert measures.describe_folds(bent).startswith("No folds. Its Sammon mapping has")

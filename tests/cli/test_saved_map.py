@@ -100,6 +100,28 @@ def test_data_is_weighted_as_in_training_or_said_to_be_unweighted(name, capsys):
         assert (f"lies {error:.4g} from" in page) == (data == "w")
 
 
+@pytest.mark.parametrize("name", ["heavy", "heavy.zip"])
+def test_a_table_is_weighted_as_in_training(name, capsys):
+    TABLE.assign(w=np.where(TABLE["a"] > 0.7, 9, 0.01)).to_parquet("w.parquet")
+    assert run("train w.parquet --sample-weight w --shape 3x3 --epochs 4 --store heavy") == 0
+    assert run("export heavy --output heavy.zip") == 0
+    assert run(f"tabulate {name} w.parquet --output w.csv") == 0
+    assert "are weighted by 'w'" in capsys.readouterr().err
+    assert_allclose(pd.read_csv("w.csv")["count"], dsom.load("heavy.zip").hits.ravel(), 1e-6)
+    assert run(f"tabulate {name} x.parquet --output x.csv") == 0
+    assert "are unweighted" in capsys.readouterr().err
+    assert pd.read_csv("x.csv")["count"].sum() == 79
+
+
+@pytest.mark.parametrize("name", ["codebook.csv", "map.cod", "map.NPY", "map.nc", "map.pkl"])
+def test_a_map_is_not_saved_under_another_formats_suffix(name, capsys):
+    assert run(f"export run --output {name}") == 1
+    assert "end the name in .zip" in capsys.readouterr().err
+    with pytest.raises(dsom.DsomError, match="zip"):
+        dsom.load("map.zip").save(name)
+    assert not Path(name).exists()
+
+
 @pytest.mark.parametrize(("cap", "is_cut_short"), [(1, True), (300, False)])
 def test_k_means_is_told_with_its_cap_and_with_no_lattice(cap, is_cut_short, capsys):
     assert run(f"train x.parquet --rule kmeans --n-clusters 7 --max-iter {cap} --store k") == 0

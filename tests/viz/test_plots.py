@@ -191,7 +191,7 @@ def test_long_labels_keep_the_part_that_differs():
     map = dsom.Map.from_weights(np.arange(12.0).reshape(2, 3, 2))
     labels = plot.labels(map, map.weights.reshape(6, 2), np.array(names))
     for ax in labels, plot.tree(map, background=np.array(names)):
-        texts = {text.get_text() for text in (ax.get_legend() or ax).texts}
+        texts = {text.get_text().split(": ")[-1] for text in (ax.get_legend() or ax).texts}
         assert len(texts) == 6
         assert {"CD4+ T c…activated", "CD4+ T c…resting"} <= texts
         assert max(len(text) for text in texts) <= 26

@@ -3,6 +3,7 @@
 import base64
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -74,7 +75,7 @@ def test_each_checkpoint_has_the_epoch_and_the_hits_of_its_own_map(trained):
     run = trained(dsom.SOM((4, 4), schedule=dsom.Cooling(9, 1, 1)), stop=("cooling", 4))
     last = slider(run, X)[-1]
     three = dsom.SOM((4, 4), schedule=dsom.Cooling(3, 1, 1)).fit(X)
-    assert last["caption"].startswith("epoch 3,")
+    assert last["caption"].startswith("epoch 4,")  # which measured the map of three updates
     assert_array_equal(counts_in(last["views"]["Hits"]), three.map_.hits.ravel())
     for views in (frame["views"] for frame in slider(run, X)):
         assert views["Hits"]["note"] == "Of all 600 training rows."
@@ -116,7 +117,7 @@ def test_the_slider_follows_the_path_to_the_result(trained, criterion, monkeypat
     epochs = [int(re.match(r"epoch (\d+)", frame["caption"])[1]) for frame in slider(run)]
     assert len(epochs) > 2
     assert epochs == sorted(set(epochs))
-    for checkpoint in account.path:
+    for checkpoint, _ in account.path:
         ranges = run.result(checkpoint).history["sigma"]
         assert_array_equal(ranges, run.history["sigma"][: len(ranges)])
 
@@ -156,6 +157,43 @@ def test_a_scrambled_map_is_poorly_ordered_with_no_data(trained):
     run = trained(dsom.SOM((12, 12), init="sample", schedule=dsom.Cooling(3, 0.1, 0.1)), rows)
     for subject in run, dsom.Map.from_weights(run.map.weights):  # which has no stored error
         assert said(subject)[:2] == ("The map is poorly ordered.", False)
+
+
+def test_a_map_that_was_trained_for_fit_gives_up_order_with_no_alarm(trained):
+    rows = np.random.default_rng(0).normal(size=(2000, 8))
+    run = trained(dsom.SOM((8, 8), schedule=dsom.Monitor("fit")), rows)
+    shuffled = np.random.default_rng(0).permutation(run.map.weights.reshape(64, 8))
+    at_range_0 = replace(run.map, weights=shuffled.reshape(8, 8, 8), sigma=0.0, sums=None)
+    for subject in run, at_range_0:
+        headline, sound, findings = said(subject)
+        assert headline == "The map was trained for fit, and has given up some order."
+        assert sound
+        assert "nearest two units are adjacent for" in findings["Order"]
+
+
+def test_a_checkpoint_has_one_number_and_one_epoch_everywhere(trained, capsys):
+    som = dsom.SOM((3, 4), schedule=dsom.Cooling(60, 2, 1))
+    run = trained(som, stop=("cooling", 40))
+    store, shown = run.store.location, slider(run)
+    assert len(shown) > 2
+    for frame in shown[0], shown[1], shown[-1]:
+        assert main(["inspect", store, "--checkpoint", str(frame["checkpoint"])]) == 0
+        epoch = re.search(r"(?m)^epochs +(.*)", capsys.readouterr().out)[1]
+        assert frame["caption"].startswith(f"epoch {epoch},")
+        hits = run.result(frame["checkpoint"]).map.hits
+        assert_array_equal(counts_in(frame["views"]["Hits"]), hits.ravel())
+    assert main(["status", store]) == 0
+    assert re.search(r"(?m)^epochs +(.*)", capsys.readouterr().out)[1] == "40"
+    told = f"checkpoint {len(run.checkpoints) - 1}, saved after 40 epochs"
+    assert told in said(run).findings["Stop"]
+
+
+def test_a_report_names_the_transforms():
+    table = pd.DataFrame({"a": 1 + X[:, 0], "b": X[:, 1], "c": X[:, 1], "z": X[:, 0]})
+    source = dsom.Source(table, label="z", transform={"a": "log10", "b": "arcsinh:5", "z": "log1p"})
+    drawn = frames(Account.of(dsom.SOM((2, 2)).fit(source).map_), table)
+    assert drawn["features"] == ["log10(a)", "arcsinh(b / 5)", "c"]
+    assert "Mean log1p(z)" in drawn["views"]
 
 
 def test_a_chain_with_one_bend_is_not_folded():
