@@ -58,12 +58,17 @@ class Expectation:
         points, scaler = self.map.points, self.map.scaler
         rows = self.map.searcher.preparation.rows(block)[0]
         present, rows = ~np.isnan(rows), np.nan_to_num(rows)
-        noise = np.zeros(())
+        noise, variance = np.zeros(()), np.array(self.variance)
         if block.errors is not None:
             noise = 1 / (scaler.precision(block.errors) * scaler.length_scale**2)
+            if self.map.layout.options.get("errors"):
+                # Noisy rows set such a map's widths. A precise value lies nearer: by as many of
+                # its errors as the map's quantization error says.
+                chi = self.map.figures.get("quantization_error") or np.inf
+                variance = np.minimum(variance, chi**2 * noise)
 
         # The term of a squared distance that has only the row in it is the same for every unit.
-        precision = present / (_SOFTENING * self.variance + noise)
+        precision = present / (_SOFTENING * variance + noise)
         logs = (precision * rows) @ points.T - precision @ (points * points / 2).T + self.log_priors
         shares = np.exp(logs - logs.max(axis=1, keepdims=True))
         blend = shares @ points / shares.sum(axis=1, keepdims=True)

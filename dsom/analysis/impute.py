@@ -94,10 +94,9 @@ def _filled(map: Map, guess: _Guess, transforms: dict[str, np.ndarray], block: B
     absent = np.isnan(values)[:, map.scaler.kept]
     if len(rows := np.flatnonzero(absent.any(axis=1) & ~absent.all(axis=1))):
         guessed = guess(block.take(rows))
-        for features in category_features(map.layout).values():
-            guessed[:, features] = guessed[:, features].argmax(axis=1)[:, None] == range(
-                len(features)
-            )
+        for one_hot in category_features(map.layout).values():
+            commonest = guessed[:, one_hot].argmax(axis=1)
+            guessed[:, one_hot] = commonest[:, None] == np.arange(len(one_hot))
         values[rows] = np.where(np.isnan(values[rows]), guessed, values[rows])
     for text, features in transforms.items():
         values[:, features] = _undone(text, values[:, features])

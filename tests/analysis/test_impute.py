@@ -84,7 +84,7 @@ def test_a_field_comes_back_in_the_inputs_order(form):
     scene = xr.DataArray(values, {"band": [1, 2, 3], "y": range(5), "x": range(6)}, name="light")
     if form == "dataset":
         scene = xr.Dataset({"light": scene, "heat": scene.transpose("y", "band", "x")})
-    som = dsom.SOM((2, 2)).fit(scene, sample_dims=["y", "x"])
+    som = dsom.SOM((2, 2), sample_dims=["y", "x"]).fit(scene)
     if form == "turned":
         scene = scene.transpose("x", "band", "y").isel(band=[2, 0, 1])
     gappy = scene.where((scene.band != 1) | (scene.x != 0))
