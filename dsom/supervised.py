@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
@@ -10,7 +11,6 @@ import numpy as np
 from dask.base import is_dask_collection
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
 from dsom.docstrings import with_parameters
@@ -23,8 +23,9 @@ from dsom.io.source import as_source
 from dsom.map import Map
 from dsom.schedule import Cooling, Monitor, about
 from dsom.spec import Spec
+from dsom.store import RunStore
 from dsom.training.job import Options, make_job
-from dsom.training.targets import Targets
+from dsom.training.targets import Targets, is_labelled
 
 if TYPE_CHECKING:
     from dsom.types import Column, Data, FeatureWeights, PathLike, PerRow
@@ -69,7 +70,8 @@ class Supervised(Estimator):
         X : array of shape (rows, features), table, xarray object, Dask collection, path or Source
         y : array of shape (rows,) or (rows, targets), or the name of a column of `X`
             A regressor also takes a list of names. By default, the label of the `Source`.
-            A Series is matched to a table's rows by their index.
+            A Series is matched to a table's rows by their index. NaN or None marks a row that has
+            no target, as does a class that is `missing` for the `Source`.
         sample_weight : array of shape (rows,), or a column's name, optional
 
         Returns
@@ -81,7 +83,13 @@ class Supervised(Estimator):
         >>> classifier = dsom.SOMClassifier((4, 5)).fit(X, X[:, 0] > 0.5)
         """
         settings = self.settings()
-        targets = Targets(settings.pop("target_weight"), self.has_classes, *self._given(X, y))
+        targets = Targets(
+            settings.pop("target_weight"),
+            self.has_classes,
+            *self._given(X, y),
+            titles=_titles(y),
+            stored_names=_stored_names(settings),
+        )
         return self._fit(lambda: make_job(settings | {"targets": targets}, X, sample_weight))
 
     def score(  # type: ignore[override]
@@ -97,12 +105,13 @@ class Supervised(Estimator):
         parts = rows.partitions().map("score", partial(_beside_winners, trained)).compute()
         found = Block.concatenate(*parts)
         predicted = trained.predictions.predicted[found.values]
-        known: Any = slice(None)
-        if columns:
-            table = found.extras[columns]  # type: ignore[index]
-            missing = [] if self.has_classes else trained.layout.options.get("missing", [])
-            known = (table.notna() & ~table.isin(list(map(float, missing)))).all(axis=1).to_numpy()
-            truth = np.array(table[known].to_numpy().tolist())
+        table = found.extras[columns].to_numpy() if columns else np.c_[truth]  # type: ignore[index]
+        if len(table) != len(predicted):
+            raise InvalidValue(f"y has {len(table):,} rows, and X has {len(predicted):,}")
+        options = trained.layout.options | as_source(X).options
+        missing = np.ravel(options.get("missing", []) if columns or self.has_classes else [])
+        known = np.all([is_labelled(each, [*map(float, missing)]) for each in table.T], axis=0)
+        truth = np.array(table[known].tolist())
         weight = None if found.sample_weight is None else found.sample_weight[known]
         metric = accuracy_score if self.has_classes else r2_score
         return float(metric(truth, predicted[known], sample_weight=weight))
@@ -123,17 +132,17 @@ class Supervised(Estimator):
             each = [y[name] for name in y.columns] if hasattr(y, "columns") else [y]
             columns = [aligned(column, rows, "y") for column in each]
             y = np.column_stack(columns) if hasattr(y, "columns") else columns[0]
-        how = {"ensure_2d": False, "input_name": "y", "ensure_min_samples": 0}
         if not self.has_classes:
-            return None, check_array(y, dtype=float, **how)
-        y = check_array(column_or_1d(y, warn=True), dtype=None, **how)
-        check_classification_targets(y)
-        return None, y
+            how = {"ensure_2d": False, "ensure_all_finite": "allow-nan", "ensure_min_samples": 0}
+            return None, check_array(y, dtype=float, input_name="y", **how)
+        if isinstance(y, list | tuple) and any(isinstance(each, str) for each in y):
+            y = np.array(y, object)  # or NumPy would make text of a NaN among them
+        return None, column_or_1d(y, warn=True)
 
 
 @with_parameters(Spec, Options, Supervised)
 class SOMClassifier(ClassifierMixin, Supervised):
-    """A SOM whose units also learn the share of each class among their rows.
+    """A SOM whose units also give the probability of each class.
 
     Attributes
     ----------
@@ -157,18 +166,18 @@ class SOMClassifier(ClassifierMixin, Supervised):
         return np.array(self._fitted_map().target_names)
 
     def predict(self, X: Data) -> PerRow:
-        """(rows,): the commonest class of each row's winner. Lazy or labelled if `X` is."""
+        """(rows,): the likeliest class of each row's winner. Lazy or labelled if `X` is."""
         return self._fitted_map().predict_targets(X)
 
     def predict_proba(self, X: Data) -> PerRow:
-        """(rows, classes): the shares of `classes_` at each row's winner."""
+        """(rows, classes): the probabilities of `classes_` at each row's winner."""
         trained = self._fitted_map()
         return trained.of_winners(X, trained.predictions.targets, "probability")
 
 
 @with_parameters(Spec, Options, Supervised)
 class SOMRegressor(RegressorMixin, Supervised):
-    """A SOM whose units also learn the mean of one or several targets.
+    """A SOM whose units also predict one or several numbers.
 
     Attributes
     ----------
@@ -194,6 +203,22 @@ class SOMRegressor(RegressorMixin, Supervised):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
+
+
+def _titles(y: Any) -> tuple[str, ...]:
+    """What a Series, a DataArray or the columns of a DataFrame are called, if that is text."""
+    names = tuple(y.columns) if hasattr(y, "columns") else (getattr(y, "name", None),)
+    named = all(isinstance(name, str) and name for name in names) and len({*names}) == len(names)
+    return names if named else ()  # type: ignore[return-value]
+
+
+def _stored_names(settings: dict[str, Any]) -> tuple[Any, ...]:
+    """The classes of the run that a fit with these settings would take up, if there is one."""
+    location = settings["store"]
+    if settings["overwrite"] or not isinstance(location, str | os.PathLike):
+        return ()
+    stored = store.record()["settings"] if (store := RunStore(location)).exists() else {}
+    return tuple(stored.get("targets", {}).get("names", ()))
 
 
 def _beside_winners(trained: Map, block: Block) -> Block:

@@ -48,7 +48,9 @@ def sweep(
     Returns
     -------
     pandas.DataFrame
-        A row for each combination, best first, with the fitted maps in the column "map".
+        A row for each combination, best first, with the fitted maps in the column "map". Where
+        `rank_by` is the log-likelihood, or the quantization or topographic error, "tied" marks
+        the first map and those that the ranking rows cannot tell from it.
 
     Examples
     --------

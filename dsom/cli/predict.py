@@ -9,6 +9,7 @@ import numpy as np
 from dsom.cli.cluster import cluster, cluster_options
 from dsom.cli.reading import map_options, read_map
 from dsom.cli.source_options import source_from, source_options
+from dsom.cli.summary import note
 from dsom.io.source import without_credentials
 from dsom.viz.progress import progress_display
 
@@ -70,6 +71,7 @@ class _Columns:
     clusters: np.ndarray | None  # each unit's
     outliers: bool
     embed: bool
+    predicted: dict[str, np.ndarray]  # a supervised map's columns, by winner
 
     @classmethod
     def asked_for(cls, args: Namespace, trained: "Map") -> "_Columns":
@@ -84,7 +86,12 @@ class _Columns:
             from dsom.analysis.clusters import clusters
 
             labels = clusters(trained, n_clusters=args.clusters).labels.ravel()
-        return cls(trained, args.nearest, labels, args.outliers, args.embed)
+        predicted = {}
+        if trained.targets is not None:
+            predicted = trained.predictions.columns(trained.target_names, trained.class_column)
+        elif trained.target_names:
+            note("This is a checkpoint. A supervised run predicts its targets once it has finished.")
+        return cls(trained, args.nearest, labels, args.outliers, args.embed, predicted)
 
     def of(self, block: "Block") -> "pd.DataFrame":
         import pandas as pd
@@ -96,6 +103,7 @@ class _Columns:
         unit, distance = units[:, 0], distances[:, 0]
         row, col = (np.where(unit < 0, -1, part) for part in np.divmod(unit, self.map.shape[1]))
         columns: dict[str, Any] = {"unit": unit, "row": row, "col": col, "distance": distance}
+        columns |= {name: of_unit[unit] for name, of_unit in self.predicted.items()}
         if self.clusters is not None:
             columns["cluster"] = np.where(unit < 0, -1, self.clusters[unit])
         if self.outliers:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing, suppress
@@ -25,6 +26,7 @@ from dsom.training.fit import fit
 from dsom.training.job import Job
 from dsom.training.memory import Memory, needed_bytes
 from dsom.training.model import Model
+from dsom.training.ties import OF_ROWS, is_tied
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,14 +64,20 @@ def run_sweep(
             if model.job.store and stored.has_run(store := RunStore(model.job.store), model.job):
                 stored.check_data(store, model)
         rows = _varied(jobs)
+        unseen = data.validation.blocks if data.validation else data.whole.tenth()
         with closing(_side_by_side(models, listener)) as finished:
             for name, result in finished:
-                rows[name] |= _measure(result.map, data, rank_by)
+                rows[name] |= _measure(result.map, data, unseen, rank_by)
                 rows[name] |= {"sigma": result.map.sigma, "map": result.map}
                 rows[name] |= {"store": jobs[name].store} if jobs[name].store else {}
                 listener(name, Progress("finished"))
-    ranked = sorted(rows, key=lambda name: badness(rank_by, rows[name][rank_by]))
-    return pd.DataFrame([rows[name] for name in ranked], pd.Index(ranked, name="run"))
+        ranked = sorted(rows, key=lambda name: badness(rank_by, rows[name][rank_by]))
+        table = pd.DataFrame([rows[name] for name in ranked], pd.Index(ranked, name="run"))
+        if rank_by in OF_ROWS:
+            best, *others = table["map"]
+            tied = [True, *(is_tied(best, each, rank_by, unseen, len(table)) for each in others)]
+            table.insert([*table].index(rank_by) + 1, "tied", table[rank_by].notna() & tied)
+    return table
 
 
 def check_sweep(runs: dict[str, Job], rank_by: str) -> None:
@@ -131,12 +139,14 @@ def _how_many_at_once(models: list[Model]) -> int:
     return min(busy, data.memory.fits_at_once(max(needs)), _MOST_AT_ONCE)
 
 
-def _measure(trained: Map, data: Dataset, rank_by: str) -> dict[str, float]:
-    unseen = _as_rows(data.validation.blocks if data.validation else data.whole.tenth(), data)
-    if MEASURES[rank_by].needs != "validation":
-        return evaluate(trained, unseen, [*dict.fromkeys([rank_by, *_ALWAYS_MEASURED])])
-    compared = evaluate(trained, _as_rows(data.blocks, data), rank_by, validation=unseen)
-    return compared | evaluate(trained, unseen, _ALWAYS_MEASURED)
+def _measure(trained: Map, data: Dataset, blocks: Partitions, rank_by: str) -> dict[str, float]:
+    unseen = _as_rows(blocks, data)
+    found = dict.fromkeys([rank_by, *_ALWAYS_MEASURED], math.nan)
+    if MEASURES[rank_by].needs == "validation":
+        found |= evaluate(trained, _as_rows(data.blocks, data), rank_by, validation=unseen)
+    # The centres of k-means have no order to measure.
+    apart = {"validation"} if trained.has_lattice else {"validation", "second", "weights"}
+    return found | evaluate(trained, unseen, [n for n in found if MEASURES[n].needs not in apart])
 
 
 def _as_rows(blocks: Partitions, data: Dataset) -> Rows:

@@ -1,5 +1,6 @@
 """Supervised maps, by Melssen's X-Y fusion: the targets train as further features."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
@@ -16,7 +17,8 @@ from dsom.io.source import Source, as_names, as_source
 from dsom.preprocessing.scaling import Scaler
 from dsom.preprocessing.statistics import Moments
 
-MAX_CLASSES = 10_000
+MAX_CLASSES = 1_000  # Each is a feature of every row and every unit.
+_BLOCK_BYTES = 2**26  # to which the targets may swell a block, on average
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,8 @@ class Targets:
     columns: list[str] | None = None  # that hold them, unless `values` does
     values: np.ndarray | None = None  # (rows,) classes, or (rows, targets) numbers
     names: tuple[Any, ...] = ()  # the classes, or the targets' names
+    titles: tuple[str, ...] = ()  # what `values` were called, as a Series or a DataFrame
+    stored_names: tuple[Any, ...] = ()  # the `names` of a run that is in the job's store already
     layout: Any = None  # of the features alone, once they are open
 
     def settings(self) -> dict[str, Any]:
@@ -46,9 +50,10 @@ class Targets:
         if rows.layout.options.get("errors"):
             raise InvalidValue("a supervised map cannot use errors, since its targets have none")
         targets = replace(self, layout=rows.layout)
-        alongside = [] if self.columns else [_cut_like(rows, self.values)]
-        targets = replace(targets, names=tuple(self.names) or targets._names(rows))
         missing = tuple(map(float, rows.layout.options.get("missing", ())))
+        targets = replace(targets, names=tuple(self.names) or targets._names(rows, missing))
+        rows = _with_room_for(rows, len(targets.names))
+        alongside = [] if self.columns else [_cut_like(rows, self.values)]
         append = partial(_append, replace(targets, values=None, layout=None), missing)
         names = rows.layout.names and (*rows.layout.names, *map(str, targets.names))
         width = rows.layout.n_features + len(targets.names)
@@ -74,25 +79,57 @@ class Targets:
         centre = np.r_[scaler.centre, moments.mean[d:]]
         return replace(scaler, centre=centre, factor=np.r_[scaler.factor, factor])
 
-    def _names(self, rows: Rows) -> tuple[Any, ...]:
+    def _names(self, rows: Rows, missing: tuple[float, ...]) -> tuple[Any, ...]:
         if not self.are_classes:
             return tuple(self.columns or range(np.c_[self.values].shape[1]))
         import pandas as pd
 
         found = [self.values] if self.values is not None else []
-        found = found or rows.partitions().map("classes", _distinct).compute()
-        classes = pd.Index(np.concatenate(found)).unique().infer_objects()
+        most = max(MAX_CLASSES + len(missing), len(self.stored_names)) + 1
+        found = found or rows.partitions().map("classes", partial(_distinct, most)).compute()
+        classes = pd.Index(np.concatenate(found)).dropna().unique().infer_objects()
+        if self.stored_names and set(classes) == set(self.stored_names):
+            return self.stored_names  # A run keeps its classes, whatever a new one may have.
+        if (classes := classes[is_labelled(classes, missing)].infer_objects()).empty:
+            raise InvalidValue("no row has a class: each is NaN, None or `missing`; label some")
         if classes.inferred_type not in ("string", "integer", "floating", "boolean"):
             raise InvalidValue(
                 f"classes must be all text or all numbers, and these are {classes.inferred_type}; "
                 "convert them with .astype(str)"
             )
-        if (classes.dtype.kind == "f" and (classes % 1).any()) or len(classes) > MAX_CLASSES:
+        if classes.dtype.kind == "f" and not all(each.is_integer() for each in classes):
             raise InvalidValue(
-                f"Unknown label type: the target is continuous, or has over {MAX_CLASSES:,} "
-                "classes; use SOMRegressor for numbers"
+                "Unknown label type: the target is continuous; use SOMRegressor for numbers"
+            )
+        if len(classes) > MAX_CLASSES:
+            raise InvalidValue(
+                f"the target has over {MAX_CLASSES:,} classes; merge the rare ones, "
+                "or use SOMRegressor for numbers"
             )
         return tuple(classes.sort_values().tolist())
+
+
+def is_labelled(values: Any, missing: Sequence[float]) -> np.ndarray:
+    """For each of a 1-D array's values, whether it is a target and not the lack of one."""
+    import pandas as pd
+
+    column = pd.Series(np.asarray(values))
+    absent = column.isna()
+    if missing:
+        absent |= pd.to_numeric(column, errors="coerce").isin(missing)
+    return ~absent.to_numpy()
+
+
+def _with_room_for(rows: Rows, n_targets: int) -> Rows:
+    """Many classes make narrow rows wide. Those get smaller blocks, which are made on demand."""
+    added = rows.nbytes * n_targets // rows.layout.n_features
+    if rows.sparse:  # whose targets are dense on their way in
+        added = 4 * (rows.n_rows or 0) * n_targets
+    count = 1 + added // (_BLOCK_BYTES * len(rows.lengths or rows.blocks))
+    if count == 1:
+        return rows
+    split = rows.split_blocks(count)
+    return replace(split, make_resident=None, make_blocks=lambda: split.blocks)
 
 
 def _setting_aside(source: Source, columns: list[str]) -> Source:
@@ -111,9 +148,9 @@ def _cut_like(rows: Rows, values: Any) -> Rows:
     return replace(rows, make_blocks=None, make_resident=lambda: blocks)
 
 
-def _distinct(block: Block) -> np.ndarray:
+def _distinct(most: int, block: Block) -> np.ndarray:
     assert block.extras is not None
-    return block.extras.iloc[:, 0].dropna().drop_duplicates().to_numpy(object)[: MAX_CLASSES + 1]
+    return block.extras.iloc[:, 0].dropna().drop_duplicates().to_numpy(object)[:most]
 
 
 def _append(targets: Targets, missing: tuple[float, ...], block: Block, *given: Block) -> Block:
@@ -123,7 +160,8 @@ def _append(targets: Targets, missing: tuple[float, ...], block: Block, *given: 
     table = pd.DataFrame(given[0].values) if given else block.extras[targets.columns]  # type: ignore[index]
     if targets.are_classes:
         codes = pd.Index(targets.names).get_indexer(table.iloc[:, 0])[:, None]
-        values = np.where(codes < 0, np.nan, codes == np.arange(len(targets.names))).astype("f4")
+        values = (codes == np.arange(len(targets.names))).astype(np.float32)
+        values[codes[:, 0] < 0] = np.nan
     else:
         try:
             numbers = table.to_numpy(float, na_value=np.nan)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _FIT, _ORDER = "quantization_error", "topographic_error"
-_NOT_SETTINGS = {*MEASURES, "shape", "sigma", "map", "store"}
+_NOT_SETTINGS = {*MEASURES, "shape", "tied", "sigma", "map", "store"}
 
 
 def sweep(table: pd.DataFrame, ax: Axes | None = None, **style: Any) -> Axes:
