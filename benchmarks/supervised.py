@@ -40,13 +40,10 @@ def data_sets():
 def compare(X, y, standardise):
     X, y = np.asarray(X, float), np.asarray(y)
     has_classes = y.dtype.kind != "f"
-    side = int(min(20 * len(X) ** 0.5, 0.4 * len(X)) ** 0.5)  # up to four times the default's units
-    som = dsom.SOMClassifier if has_classes else dsom.SOMRegressor
     models = {
         "constant": DummyClassifier() if has_classes else DummyRegressor(),
         "neighbours": (KNeighborsClassifier if has_classes else KNeighborsRegressor)(15),
-        "map": som(),
-        "larger map": som((side, side)),
+        "map": dsom.SOMClassifier() if has_classes else dsom.SOMRegressor(),
     }
     found = {
         name: cross_val_predict(

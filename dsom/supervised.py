@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
@@ -24,11 +25,13 @@ from dsom.map import Map
 from dsom.schedule import Cooling, Monitor, about
 from dsom.spec import Spec
 from dsom.store import RunStore
-from dsom.training.job import Options, make_job
+from dsom.training.job import Job, Options, make_job
 from dsom.training.targets import Targets, is_labelled
 
 if TYPE_CHECKING:
     from dsom.types import Column, Data, FeatureWeights, PathLike, PerRow
+
+_SURELY_LARGEST = 10**6  # rows by estimate, which get the largest default map without a count
 
 
 class Supervised(Estimator):
@@ -83,14 +86,21 @@ class Supervised(Estimator):
         >>> classifier = dsom.SOMClassifier((4, 5)).fit(X, X[:, 0] > 0.5)
         """
         settings = self.settings()
+        stored = _stored_settings(settings)
         targets = Targets(
             settings.pop("target_weight"),
             self.has_classes,
             *self._given(X, y),
             titles=_titles(y),
-            stored_names=_stored_names(settings),
+            stored_names=tuple(stored.get("targets", {}).get("names", ())),
         )
-        return self._fit(lambda: make_job(settings | {"targets": targets}, X, sample_weight))
+
+        def make() -> Job:
+            job = make_job(settings | {"targets": targets}, X, sample_weight)
+            keeps_shape = job.spec.shape or (stored and stored["shape"] is None)
+            return job if keeps_shape else _with_finer_lattice(job)
+
+        return self._fit(make)
 
     def score(  # type: ignore[override]
         self,
@@ -212,13 +222,24 @@ def _titles(y: Any) -> tuple[str, ...]:
     return names if named else ()  # type: ignore[return-value]
 
 
-def _stored_names(settings: dict[str, Any]) -> tuple[Any, ...]:
-    """The classes of the run that a fit with these settings would take up, if there is one."""
+def _stored_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Those of the run that a fit with these settings would take up, if there is one."""
     location = settings["store"]
     if settings["overwrite"] or not isinstance(location, str | os.PathLike):
-        return ()
-    stored = store.record()["settings"] if (store := RunStore(location)).exists() else {}
-    return tuple(stored.get("targets", {}).get("names", ()))
+        return {}
+    return store.record()["settings"] if (store := RunStore(location)).exists() else {}
+
+
+def _with_finer_lattice(job: Job) -> Job:
+    """Up to twice a plain map's units, while each keeps four rows. A unit has one prediction."""
+    rows, n_rows = job.data, job.data.n_rows
+    if n_rows is None and rows.nbytes < _SURELY_LARGEST * 4 * rows.layout.n_features:
+        n_rows = sum(rows.partitions().map("count-rows", len).compute())
+    if n_rows is None or n_rows <= 400:
+        return job
+    # A plain map of n rows has 5 sqrt(n) units.
+    shape = job.spec.lattice_for(min(4 * n_rows, n_rows**2 // 400)).shape
+    return replace(job, spec=job.spec.model_copy(update={"shape": shape}))
 
 
 def _beside_winners(trained: Map, block: Block) -> Block:

@@ -90,7 +90,9 @@ class _Columns:
         if trained.targets is not None:
             predicted = trained.predictions.columns(trained.target_names, trained.class_column)
         elif trained.target_names:
-            note("This is a checkpoint. A supervised run predicts its targets once it has finished.")
+            note(
+                "This is a checkpoint. A supervised run predicts its targets once it has finished."
+            )
         return cls(trained, args.nearest, labels, args.outliers, args.embed, predicted)
 
     def of(self, block: "Block") -> "pd.DataFrame":

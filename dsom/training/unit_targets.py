@@ -5,27 +5,29 @@ choose its winner. So they are counted again, by winners that the features alone
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from dsom.distances import to_nearest_units
 from dsom.errors import InvalidValue
 from dsom.io.rows import Block
-from dsom.kernels.values import as_dense
+from dsom.kernels.values import as_dense, is_sparse, row_hashes
 from dsom.lattice import Lattice
 from dsom.map import Map
+from dsom.preprocessing import sparse
 from dsom.preprocessing.search import Searcher
 from dsom.rules.base import State
 from dsom.training import pooling
 from dsom.training.finishing import finish
 from dsom.training.model import Model
-from dsom.training.pooling import TargetSums
+from dsom.training.pooling import Counts, TargetSums
 
 _CANDIDATES = 64  # of the units nearest to a row, among which it finds a winner once it is left out
 _ROWS_AT_ONCE = 4096  # that are held with their candidates
-# A power of 1 takes a row out of a unit's mean. But the row also drew its likes into that unit, and
-# they stay. With this power, targets that are noise show no signal, on wide rows as on narrow.
-_POWER = 1.5
+# Rows repeat by chance if more than this share of them have a twin with another target, or if the
+# average one occurs so often.
+_DISPUTED, _OFTEN = 0.1, 8
 
 
 def finish_supervised(model: Model, state: State, sigma: float) -> Map:
@@ -80,19 +82,22 @@ class _Winners:
         pulled_by = np.maximum(lattice.smooth(hits[:, None], *around)[:, 0], 1e-290)
         return cls(fused, trained.searcher, lattice, *around, pulled_by)
 
-    def __call__(self, block: Block, own: np.ndarray) -> np.ndarray:
-        """`own` is the weight that goes with each row."""
+    def __call__(self, block: Block, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Those winners, and the map's own. `own` is the weight that leaves with each row."""
         size, trained_in = self.lattice.size, self.fused.nearest(block, 1)[0]
         units, distances = self.blind.nearest(block, min(2, size))
         # Leaving out only adds distance, so a winner stands if the runner-up is still farther.
         farther = self._without(own, trained_in, units[:, :1], distances[:, :1])
-        winners, in_doubt = units[:, 0].copy(), np.flatnonzero(farther > distances[:, -1:])
+        seen, in_doubt = units[:, 0], np.flatnonzero(farther > distances[:, -1:])
+        winners = seen.copy()
         for first in range(0, len(in_doubt), _ROWS_AT_ONCE):
             rows = in_doubt[first : first + _ROWS_AT_ONCE]
-            units, distances = to_nearest_units(self.blind, min(_CANDIDATES, size), block.take(rows))
+            units, distances = to_nearest_units(
+                self.blind, min(_CANDIDATES, size), block.take(rows)
+            )
             farther = self._without(own[rows], trained_in[rows], units, distances)
             winners[rows] = units[np.arange(len(rows)), farther.argmin(axis=1)]
-        return winners
+        return winners, seen
 
     def _without(
         self, own: np.ndarray, trained_in: np.ndarray, units: np.ndarray, distances: np.ndarray
@@ -100,35 +105,62 @@ class _Winners:
         """The distances from rows to these `units`. A unit that one row made is gone without it."""
         pull = self.lattice.pull(units, trained_in, self.sigma, self.neighborhood)
         rest = 1 - own[:, None] * pull / self.pulled_by[units]
-        return np.where(rest > 1e-3, distances / np.maximum(rest, 1e-3) ** _POWER, np.inf)
+        return np.where(rest > 1e-3, distances / np.maximum(rest, 1e-3), np.inf)
 
 
 @dataclass(frozen=True, eq=False)
 class _Count:
-    """A block's `TargetSums`."""
+    """A block's `Counts`."""
 
     winners: _Winners
     are_classes: bool
     mean: np.ndarray  # (targets,)
     spread: np.ndarray
-    row: float | None  # the mean weight, or None where weights count copies of a row
+    row: float  # the mean weight, in units of which sums are kept
 
-    def __call__(self, block: Block) -> TargetSums:
+    def __call__(self, block: Block) -> Counts:
         from scipy.sparse import csr_array
 
         weight = np.ones(len(block)) if block.sample_weight is None else block.sample_weight
-        own = np.ones(len(block)) if self.row is None else weight
-        units = self.winners(block, own)
-        (rows,), row = np.nonzero((units >= 0) & (weight > 0)), self.row or 1.0
-        shape = self.winners.lattice.size, len(block)
-        adding = csr_array((weight[rows] / row, (units[rows], rows)), shape)
         targets = as_dense(block.values[:, -len(self.mean) :])
         present = targets > 0 if self.are_classes else ~np.isnan(targets)
+        counted, own = present.any(axis=1) & (weight > 0), np.zeros(len(block))
+        features = block.values[:, : -len(self.mean)]
+        own[counted] = _leaving(
+            _hashes(features)[counted], _hashes(targets)[counted], weight[counted]
+        )
+        both = self.winners(block, own)
+        rows, shape = (
+            np.flatnonzero(counted & (both[0] >= 0)),
+            (self.winners.lattice.size, len(block)),
+        )
+        adders = [csr_array((weight[rows] / self.row, (each[rows], rows)), shape) for each in both]
         values = np.empty((len(block), 0))
         if not self.are_classes:
             values = np.where(present, (targets - self.mean) / self.spread, 0)
-        terms = present, present * (own / row)[:, None], values, values * values
-        return TargetSums(*(adding @ each for each in terms))
+        terms = present, present * (own / self.row)[:, None], values, values * values
+        return Counts(*(TargetSums(*(adder @ each for each in terms)) for adder in adders))
+
+
+def _leaving(features: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """The weight that is left out with each row, from hashes of the rows' two parts.
+
+    Neither a row's own weight nor its copies may vouch for it, so all of that goes. But where
+    features take few values, equal rows are separate observations, and whole weights count them.
+    """
+    alike = np.unique(features, return_inverse=True)[1]
+    if alike.max(initial=-1) + 1 == len(alike):
+        return weight
+    copies = np.unique(features * np.uint64(3) + targets, return_inverse=True)[1]
+    of_copies = np.bincount(copies, weight)[copies]
+    disputed = np.bincount(alike)[alike] > np.bincount(copies)[copies]
+    if weight @ disputed <= _DISPUTED * weight.sum() and len(alike) < _OFTEN * (alike.max() + 1):
+        return of_copies
+    return weight if (weight % 1).any() else np.ones_like(weight)
+
+
+def _hashes(values: Any) -> np.ndarray:
+    return sparse.hashes(values) if is_sparse(values) else row_hashes(values)
 
 
 def _predictions(model: Model, winners: _Winners) -> np.ndarray:
@@ -136,18 +168,16 @@ def _predictions(model: Model, winners: _Winners) -> np.ndarray:
     assert model.job.targets is not None
     stats, d = model.data.stats, len(model.map_scaler.centre)
     mean, spread = stats.moments.mean[d:], np.sqrt(stats.moments.variance[d:])
-    are_copies = model.row_weight == 1 and stats.lightest == 1
     count = _Count(
         winners,
         model.job.targets.are_classes,
         mean,
         np.where(spread > 0, spread, 1),
-        None if are_copies else model.mean_weight,
+        model.mean_weight,
     )
-    sums = model.data.blocks.map_reduce(count)
-    if not sums.mass.any():
+    counts = model.data.blocks.map_reduce(count)
+    if not counts.seen.mass.any():
         raise InvalidValue("no row has both a target and a feature; check the columns of each")
-    kernels = pooling.kernels_over(winners.blind, sums)
     if count.are_classes:
-        return pooling.probabilities(sums, kernels, mean / mean.sum())
-    return mean + spread * pooling.means(sums, kernels)
+        return pooling.predictions(counts, winners.blind, mean / mean.sum())
+    return mean + spread * pooling.predictions(counts, winners.blind, None)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import ttest_rel
 
 import dsom
 from dsom import KMER, SOM, Cooling, DsomError, KMeans
@@ -41,6 +42,29 @@ def test_without_validation_data_every_seed_is_ranked_on_one_tenth_that_it_never
     assert_array_equal(first, second)
     assert (first.reshape(50, 10).sum(axis=1) == 9).all()
     assert_allclose(table.quantization_error, np.sqrt(1 + 1 / 450), rtol=1e-5)
+
+
+def test_on_noise_no_map_with_structure_is_said_to_beat_a_single_unit():
+    for seed in range(5):
+        noise = np.random.default_rng(seed).normal(size=(300, 4))
+        table = dsom.sweep(BASE, {"shape": [(1, 1), (1, 2), (2, 2), (4, 4)]}, noise)
+        assert table.tied[table["shape"] == (1, 1)].item()
+
+
+def test_a_tie_is_a_paired_t_test_and_a_real_lead_is_none():
+    rows, unseen = ROWS[:400], ROWS[400:]
+    grid = [{"shape": [(4, 4)], "init": ["sample"], "random_state": [0, 1, 2]}, {"shape": [(1, 2)]}]
+    table = dsom.sweep(BASE, grid, rows, validation=unseen, rank_by="quantization_error")
+    best, *others = (trained.transform(unseen).min(axis=1) for trained in table["map"])
+    expected = [ttest_rel(best, other).pvalue > 0.05 / 6 for other in others]
+    assert table.tied.tolist() == [True, *expected]
+    assert (expected[0], expected[-1]) == (True, False)
+
+
+def test_k_means_has_no_order_to_rank_by():
+    table = dsom.sweep(BASE, {"rule": ["kmeans", "som"]}, ROWS, rank_by="topographic_error")
+    assert table.topographic_error.isna().tolist() == [False, True]
+    assert table.tied.tolist() == [True, False]
 
 
 def test_each_rule_takes_the_parameters_that_it_has():
