@@ -219,7 +219,7 @@ def _titles(y: Any) -> tuple[str, ...]:
     """What a Series, a DataArray or the columns of a DataFrame are called, if that is text."""
     names = tuple(y.columns) if hasattr(y, "columns") else (getattr(y, "name", None),)
     named = all(isinstance(name, str) and name for name in names) and len({*names}) == len(names)
-    return names if named else ()  # type: ignore[return-value]
+    return names if named else ()
 
 
 def _stored_settings(settings: dict[str, Any]) -> dict[str, Any]:

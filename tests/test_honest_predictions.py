@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from sklearn.datasets import load_breast_cancer, load_diabetes
 from sklearn.metrics import log_loss, r2_score
 from sklearn.model_selection import KFold, cross_val_predict
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
 from dsom import Cooling, SOMClassifier, SOMRegressor
 from dsom.training import pooling
@@ -72,9 +72,13 @@ def test_tumours_are_told_as_well_as_by_their_neighbours():
     assert ours < theirs
 
 
-def test_diabetes_is_predicted():
+def test_diabetes_is_predicted_nearly_as_well_as_by_neighbours():
     X, y = load_diabetes(return_X_y=True)
-    assert r2_score(y, cross_val_predict(SOMRegressor(), X, y, cv=FOLDS)) > 0.4
+    ours, theirs = (
+        r2_score(y, cross_val_predict(each, X, y, cv=FOLDS))
+        for each in (SOMRegressor(), KNeighborsRegressor(15))
+    )
+    assert ours > 0.8 * theirs
 
 
 def test_each_target_is_trusted_by_itself_whatever_its_offset(rng):

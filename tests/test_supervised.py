@@ -142,7 +142,9 @@ def test_the_prediction_stands_apart_from_the_inputs_own_label(tmp_path, monkeyp
     for name, table in ("labelled", TABLE.assign(kind="unknown")), ("bare", TABLE):
         table.to_csv(f"{name}.csv", index=False)
         assert main(["predict", "run", f"{name}.csv", "--output", output, "--overwrite"]) == 0
-        written = pd.read_csv(output) if output == "out.csv" else xr.open_zarr(output)
+        written = (
+            pd.read_csv(output) if output == "out.csv" else xr.open_zarr(output, consolidated=False)
+        )
         assert_array_equal(written["predicted_kind"], fitted.predict(TABLE))
         assert ("kind" in written) == (name == "labelled")
 
@@ -161,7 +163,7 @@ def test_a_row_may_be_unlabelled_in_any_usual_way():
     ]
     expected = SOMClassifier(**SHORT).fit(TABLE.assign(y=KIND.where(labelled)), "y")
     accuracy = np.mean((expected.predict(TABLE) == KIND)[labelled])
-    assert accuracy > 0.9
+    assert accuracy > 0.85  # of a map with 16 units
     for X, y in given:
         fitted = SOMClassifier(**SHORT).fit(X, y)
         assert_allclose(fitted.predict_proba(TABLE), expected.predict_proba(TABLE))

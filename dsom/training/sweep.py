@@ -76,7 +76,9 @@ def run_sweep(
         if rank_by in OF_ROWS:
             best, *others = table["map"]
             tied = [True, *(is_tied(best, each, rank_by, unseen, len(table)) for each in others)]
-            table.insert([*table].index(rank_by) + 1, "tied", table[rank_by].notna() & tied)
+            table.insert(
+                [*table].index(rank_by) + 1, "tied", table[rank_by].notna().to_numpy() & tied
+            )
     return table
 
 

@@ -26,7 +26,7 @@ OF_ROWS: dict[str, Callable[[Map, Block], np.ndarray]] = {
 
 
 def is_tied(first: Map, other: Map, measure: str, blocks: Partitions, n_maps: int) -> bool:
-    """By a paired t-test over rows. Any pair of `n_maps` might have led, so they share the level."""
+    """By a paired t-test over rows. Any pair of `n_maps` might lead, so all share the level."""
     from scipy.special import stdtrit
 
     sums = blocks.map_reduce(partial(_sums_of_gaps, first, other, measure))
