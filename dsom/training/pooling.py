@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsom.distances import to_nearest_units
 from dsom.io.rows import Block
 from dsom.preprocessing.search import Searcher
 
@@ -78,7 +77,7 @@ def _kernels(searcher: Searcher, has_targets: np.ndarray) -> Kernels:
     donors, size = np.flatnonzero(has_targets), len(has_targets)
     k = min(_NEIGHBORS, len(donors))
     among = replace(searcher, weights=searcher.weights[donors])
-    nearest, distances = to_nearest_units(among, k, Block(searcher.weights))
+    nearest, distances = among.nearest(Block(searcher.weights), k)
     yardstick = distances[:, min(_YARDSTICK, k - 1), None]
     squared = np.square(distances / np.where(yardstick > 0, yardstick, np.inf)).ravel()
     places = donors[nearest].ravel(), np.arange(size + 1) * k

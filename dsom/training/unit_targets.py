@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from dsom.distances import to_nearest_units
 from dsom.errors import InvalidValue
 from dsom.io.rows import Block
 from dsom.kernels.values import as_dense, is_sparse, row_hashes
@@ -92,9 +91,7 @@ class _Winners:
         winners = seen.copy()
         for first in range(0, len(in_doubt), _ROWS_AT_ONCE):
             rows = in_doubt[first : first + _ROWS_AT_ONCE]
-            units, distances = to_nearest_units(
-                self.blind, min(_CANDIDATES, size), block.take(rows)
-            )
+            units, distances = self.blind.nearest(block.take(rows), min(_CANDIDATES, size))
             farther = self._without(own[rows], trained_in[rows], units, distances)
             winners[rows] = units[np.arange(len(rows)), farther.argmin(axis=1)]
         return winners, seen
