@@ -49,14 +49,14 @@ class Swapping(BatchSom):
         joint = data.map_reduce(partial(_Cells.of, self._joint(weights, places), power))
 
         # A candidate's host would move away from it too, to the mean of the rows that it keeps.
-        heirs, hits, losses = cells.heirs.argmax(axis=1), cells.hits, cells.losses
-        share = np.minimum(joint.hits[n_units:] / hits[hosts], 0.5)
-        gains = joint.losses[n_units:] / (1 - share)
+        gains = joint.losses[n_units:] / (
+            1 - np.minimum(joint.hits[n_units:] / cells.hits[hosts], 0.5)
+        )
         if self.spec.has_lattice:
             gains[joint.rows[n_units:] < _FEWEST_ROWS] = 0
 
         weights, order = weights.copy(), np.arange(n_units)
-        for unit, place in _pairs(losses, heirs, gains, hosts):
+        for unit, place in _pairs(cells.net_losses(), cells.heirs.argmax(axis=1), gains, hosts):
             weights[unit] = places[place]
             if self.spec.has_lattice:
                 _slide(order, self.lattice.cols, unit, hosts[place])
@@ -105,6 +105,12 @@ class _Cells(NamedTuple):
         terms = None, weights, weights * (far**power - near**power)
         heirs = csr_array((weights, (first, second)), (n_units, n_units))
         return cls(*(np.bincount(first, each, n_units) for each in terms), heirs)  # type: ignore[call-arg]
+
+    def net_losses(self) -> np.ndarray:
+        """An heir of n rows moves towards the p that it gets, which leaves n / (n + p) of a loss."""
+        left = self.heirs.copy()
+        left.data *= self.hits[left.indices] / (self.hits[left.indices] + left.data)
+        return self.losses * left.sum(axis=1) / np.maximum(self.hits, 1e-300)
 
 
 @dataclass(frozen=True)

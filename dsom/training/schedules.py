@@ -23,7 +23,8 @@ _CONTINUING, _LEAST_GAIN = (
     0.01,
 )  # a continued map's most epochs, and the share that one must gain
 _SWAP_ROWS, _SWAP_ROWS_A_CENTRE = 8192, 40
-_MOST_ROUNDS, _ROUND_GAIN = 12, 0.005  # of swaps; the share of the distortion that one must gain
+_MOST_ROUNDS, _ROUND_GAIN = 10, 0.01  # of swaps; the share of the distortion that two must gain
+_GAIN_A_TOL = 10  # times `tol`: the share of the distortion that one of Lloyd's steps must gain
 _VALUES = 2**17  # of the weights, which are compared at once
 
 
@@ -37,12 +38,12 @@ def follow_schedule(model: Model, run: Run) -> list[Phase]:
         return [epoch._replace(progress=1.0) if parent else epoch for epoch in epochs_at(ranges)]
 
     if not spec.has_lattice:
-        if spec.init in ("k-means++", "sample"):
-            starts = _swapped(model, run, starts)
-        most = spec.max_iter if spec.algorithm == "batch" else min(spec.max_iter, _ANNEALING)
-        epochs = planned(np.zeros(most))
+        is_own_start, is_batch = spec.init in ("k-means++", "sample"), spec.algorithm == "batch"
+        starts = _swapped(model, run, starts) if is_own_start else starts
+        epochs = planned(np.zeros(spec.max_iter if is_batch else min(spec.max_iter, _ANNEALING)))
         variance = model.rule.context.variance / starts[0].weights.shape[1]
-        settled = partial(_has_settled, spec.tol * variance)
+        least_gain = _GAIN_A_TOL * spec.tol * (is_own_start and is_batch)
+        settled = partial(_has_settled, spec.tol * variance, least_gain)
         return run([Phase(f"start {i}", epochs, s, until=settled) for i, s in enumerate(starts, 1)])
     if isinstance(spec.schedule, Cooling):
         ranges = spec.schedule.ranges(model.lattice.widest_range(spec.neighborhood))
@@ -70,9 +71,14 @@ def _swapped(model: Model, run: Run, starts: list[State]) -> list[State]:
 
 
 def _swaps_no_longer_pay(history: Sequence[Figures], before: State, after: State) -> bool:
-    if len(history) % ROUND or len(history) == ROUND:
+    """Rounds try two kinds of candidate by turns, so it takes two of them to tell."""
+    if len(history) % ROUND or len(history) < 2 * ROUND:
         return False
-    return history[-1]["distortion"] >= (1 - _ROUND_GAIN) * history[-1 - ROUND]["distortion"]
+    return _gained_less(_ROUND_GAIN, history[1 - 2 * ROUND], history[-1])
+
+
+def _gained_less(share: float, earlier: Figures, later: Figures) -> bool:
+    return later["distortion"] >= (1 - share) * earlier["distortion"]
 
 
 def _fits_no_better(history: Sequence[Figures], before: State, after: State) -> bool:
@@ -81,8 +87,13 @@ def _fits_no_better(history: Sequence[Figures], before: State, after: State) -> 
     return len(errors) == 2 and errors[1] >= (1 - _LEAST_GAIN) * errors[0]
 
 
-def _has_settled(tolerance: float, history: Any, before: State, after: State) -> bool:
-    """A few units at a time: that needs no copy of the map, and the first few usually tell."""
+def _has_settled(
+    tolerance: float, least_gain: float, history: Sequence[Figures], before: State, after: State
+) -> bool:
+    """Whether the distortion has all but stopped falling, or the centres moving."""
+    if least_gain and len(history) > 1 and _gained_less(least_gain, history[-2], history[-1]):
+        return True
+    # A few units at a time: that needs no copy of the map, and the first few usually tell.
     step, moved = _VALUES // after.weights.shape[1] + 1, 0.0
     for units in (slice(first, first + step) for first in range(0, len(after.weights), step)):
         moved += np.square(after.weights[units] - before.weights[units]).sum()

@@ -18,6 +18,7 @@ from dsom.kernels import pruning
 from dsom.kernels.chunk import Chunk, Codebook
 from dsom.kernels.compiler import kernel
 from dsom.kernels.kmer import BINS
+from dsom.kernels.plain import PlainChunk
 from dsom.kernels.projection import Projection, principal_axes, projection_for_training
 from dsom.kernels.tiles import GROUP_ROWS
 
@@ -69,7 +70,7 @@ def assert_nearest(winners, distances, table):
     found = np.take_along_axis(table, winners, axis=1)
     np.testing.assert_allclose(found, least, rtol=1e-13)
     np.testing.assert_allclose(distances, least, rtol=3e-7)  # summed in float32
-    assert rank == 1 or (winners[:, 0] != winners[:, 1]).all()
+    assert np.diff(np.sort(winners)).all()
     return expected
 
 
@@ -98,6 +99,32 @@ def test_the_two_nearest_units_are_those_of_float64_in_every_projection(problem)
         chunk, units = Chunk.prepare(rows, None, projection, True), Codebook.of(weights, projection)
         for rank in range(1, min(2, len(weights)) + 1):
             assert_nearest(*chunk.nearest(units, rank), table)
+
+
+@settings(max_examples=100)
+@given(problems(), st.sampled_from([0, 0.3]), st.sampled_from([None, 0, 6, 15]))
+def test_the_plain_search_finds_any_number_of_nearest_units(problem, share, decades):
+    rows, weights = single(problem)
+    rng, rows, precision = np.random.default_rng(0), rows[:300], None
+    rows[:, 1:][rng.random(rows[:, 1:].shape) < share] = np.nan
+    if decades is not None:
+        precision = np.float32(10 ** rng.uniform(-decades, decades, rows.shape))
+    table = distances_with_gaps(rows, weights, precision)
+    chunk = PlainChunk(rows, None, not share, precision)
+    for rank in {min(k, len(weights)) for k in (1, 2, 25)}:
+        assert_nearest(*chunk.nearest(Codebook.of(weights, Projection(plain=True)), rank), table)
+
+
+def test_both_searches_break_ties_alike_and_give_the_same_sums():
+    rng = np.random.default_rng(0)
+    points, weight = KINDS["ties"](rng, 900, 5).astype(np.float32), rng.integers(3, size=800) / 2
+    rows, codebook = points[100:], Codebook.of(points[:100], Projection())
+    rows[::3, 0] = rows[7] = np.nan
+    plain, tuned = PlainChunk(rows, weight, False), Chunk.prepare(rows, weight, Projection(), False)
+    assert (plain.nearest(codebook, 2)[0] == tuned.nearest(codebook, 2)[0]).all()
+    sums = (chunk.winner_sums(codebook, gaps=True) for chunk in (plain, tuned))
+    for ours, theirs in zip(*sums, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-12)
 
 
 @pytest.mark.parametrize("n_features", [1, 3, 70])
