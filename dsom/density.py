@@ -7,16 +7,20 @@ import numpy as np
 
 from dsom.io.rows import Block
 from dsom.kernels.codebook import Codebook
+from dsom.kernels.compiler import kernel
 from dsom.kernels.mixture import log_mixture
 from dsom.kernels.projection import Projection, squared_distances
 from dsom.kernels.totals import WinnerSums
 from dsom.kernels.values import is_sparse
 from dsom.lattice import Lattice
+from dsom.preprocessing.noise import Residuals, noise_of
 from dsom.preprocessing.search import Searcher
+from dsom.rules.shares import Shares
 
 _PRIOR_ROWS = 2  # a unit's spread counts for this many rows of its neighbours' spread
 _NARROWEST = 0.05  # width, as a share of the median one
 _WILD = 25  # times the squared distance within which 95% of rows lie
+_STEPS = 10  # of EM, for the widths beside errors
 _NEAREST = 16  # units that share a row while the common factor is fitted
 _PAIRS = 2**18  # of a row and a unit, held at once, so that they stay in the cache
 
@@ -25,6 +29,20 @@ _PAIRS = 2**18  # of a row and a unit, held at once, so that they stay in the ca
 class Density:
     priors: np.ndarray  # (M,)
     widths: np.ndarray  # (M,): standard deviations, in working units
+    holds_errors: bool = False  # whether the rows' errors are in the widths, as in format 2
+
+    @classmethod
+    def beside_errors(cls, hits: np.ndarray, rows: Residuals, row: float) -> "Density":
+        """With the widths that are left once the errors of these `rows` are allowed for, by EM."""
+        size, winners = len(hits), rows.winners
+        counts = np.bincount(winners, minlength=size) + _PRIOR_ROWS
+        squares = rows.squares.sum(axis=1) / np.isfinite(rows.noise).sum(axis=1)
+        variances = np.full(size, max(np.median(squares), 1e-18))
+        for _ in range(_STEPS):
+            own = np.minimum(rows.own_squares(variances), _WILD * variances[winners])
+            usual = _PRIOR_ROWS * np.median(own)
+            variances = np.maximum((np.bincount(winners, own, size) + usual) / counts, 1e-18)
+        return cls(priors_of(hits, row), np.sqrt(variances))
 
     @classmethod
     def outline(
@@ -32,16 +50,16 @@ class Density:
     ) -> "Density":
         """Priors, and widths up to a common factor. `row` is the weight of a typical row."""
         if radii is not None:
-            priors, widths = np.ones(lattice.size), radii
+            priors, widths = np.full(lattice.size, 1 / lattice.size), radii
         else:
             both = np.column_stack([sums.squares, sums.hits])
             around = lattice.smooth(both, 1.0, "gaussian") if sigma else 0 * both
             hit = sums.hits > 0
             around += np.array([np.median(sums.squares[hit] / sums.hits[hit]), 1]) * (row / 10)
             squares, hits = (both + around * (_PRIOR_ROWS * row / around[:, 1:])).T
-            priors, widths = sums.hits + row / 2, np.sqrt(squares / hits)
+            priors, widths = priors_of(sums.hits, row), np.sqrt(squares / hits)
         floor = max(_NARROWEST * float(np.median(widths)), 1e-9)
-        return cls(priors / priors.sum(), np.maximum(widths, floor))
+        return cls(priors, np.maximum(widths, floor))
 
     def fitted(self, squared: np.ndarray, units: np.ndarray, dims: np.ndarray) -> "Density":
         """With the factor on all widths that makes some rows most likely, by EM.
@@ -70,32 +88,24 @@ class Density:
 
     def fitted_to(self, rows: Any, weights: np.ndarray) -> "Density":
         """Fitted to rows that training has not seen."""
-        return self.fitted(*_nearest(rows, weights))._resolved(weights)
+        return self.fitted(*_nearest(rows, weights)).resolved(weights)
 
     def fitted_leaving_out(
-        self,
-        rows: Any,
-        weights: np.ndarray,
-        hits: np.ndarray,
-        lattice: Lattice,
-        sigma: float,
-        neighborhood: str,
+        self, rows: Any, weights: np.ndarray, shares: Shares, row: float
     ) -> "Density":
-        """Fitted to training rows, each as if it had been left out. `hits` are counted in rows.
-
-        A batch SOM's weight is a mean in which the row has the share a = L(i, winner) / sum_j
-        L(i, j) n_j. Without the row, the weight would be 1 / (1 - a) times as far from it.
-        """
+        """Fitted to training rows of the weight `row`, each as if it had been left out."""
         squared, units, dims = _nearest(rows, weights)
-        winners = np.take_along_axis(units, squared.argmin(axis=1, keepdims=True), axis=1)
-        below = lattice.smooth(hits[:, None], sigma, neighborhood)[units, 0]
-        rest = 1 - lattice.pull(units, winners, sigma, neighborhood) / np.maximum(below, 1e-290)
-        farther = np.where(rest > 1e-3, squared / np.maximum(rest, 1e-3) ** 2, np.inf)
-        return self.fitted(farther, units, dims)._resolved(weights)
+        return self.fitted(shares.left_out(squared, units, row), units, dims).resolved(weights)
 
     def of_block(self, searcher: Searcher, block: Block) -> np.ndarray:
         """Each row's log-density, in the data's units."""
         scaler = searcher.preparation.scaler
+        if block.errors is not None and not (self.holds_errors or scaler.metric.keeps_origin):
+            rows, complete = searcher.preparation.rows(block)
+            logs, columns = np.empty(len(rows)), np.array(searcher.points.T, order="C")
+            mixture = columns, np.log(self.priors), self.widths**2, np.empty((2, len(self.priors)))
+            _mix_with_errors(np.ascontiguousarray(rows), noise_of(block, scaler), *mixture, logs)
+            return logs + _log_volume(rows, scaler.volume, complete)
         if block.sparse:
             rows = searcher.preparation.rows(block)[0]
             return self._of_sparse(rows, searcher.for_sparse, scaler.volume)
@@ -128,10 +138,51 @@ class Density:
             logs[run] = largest[:, 0] + np.log(np.exp(terms, out=terms).sum(axis=1))
         return logs + np.log(gain).sum()
 
-    def _resolved(self, weights: np.ndarray) -> "Density":
+    def resolved(self, weights: np.ndarray) -> "Density":
         """No narrower than the rounding of training, or a unit would miss the rows that made it."""
         rounding = np.finfo(np.float32).eps * np.sqrt(np.einsum("ij,ij->i", weights, weights))
         return Density(self.priors, np.maximum(self.widths, rounding))
+
+
+def priors_of(hits: np.ndarray, row: float) -> np.ndarray:
+    """Half a row more for each unit, so that none is impossible."""
+    return (hits + row / 2) / (hits + row / 2).sum()
+
+
+@kernel
+def _mix_with_errors(
+    rows: np.ndarray,
+    noise: np.ndarray,
+    columns: np.ndarray,
+    log_priors: np.ndarray,
+    variances: np.ndarray,
+    scratch: np.ndarray,
+    logs: np.ndarray,
+) -> None:
+    """Each value's `noise` adds to every unit's variance. `columns` is the weights transposed."""
+    terms, volumes = scratch[0], scratch[1]
+    for i in range(len(rows)):
+        present = 0
+        for unit in range(len(terms)):
+            terms[unit], volumes[unit] = log_priors[unit], 1.0
+        for k in range(len(columns)):
+            x, error = rows[i, k], noise[i, k]
+            present += x == x
+            for unit in range(len(terms) if x == x else 0):
+                variance, step = variances[unit] + error, x - columns[k, unit]
+                terms[unit] -= 0.5 * step * step / variance
+                volumes[unit] *= variance
+            if k % 6 == 5 or k == len(columns) - 1:  # A longer product could overflow.
+                for unit in range(len(terms)):
+                    terms[unit] -= 0.5 * np.log(volumes[unit])
+                    volumes[unit] = 1.0
+        peak, total = -np.inf, 0.0
+        for term in terms:
+            peak = term if term > peak else peak
+        for term in terms:
+            if term - peak > -20:
+                total += np.exp(term - peak)
+        logs[i] = peak + np.log(total) - 0.5 * present * np.log(2 * np.pi) if present else np.nan
 
 
 def _log_volume(rows: np.ndarray, gain: np.ndarray, complete: bool) -> np.ndarray:

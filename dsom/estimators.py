@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy, deepcopy
+from dataclasses import replace
+from inspect import Parameter, signature
 from traceback import walk_stack
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
@@ -22,14 +24,16 @@ from dsom.docstrings import with_parameters
 from dsom.errors import DsomError, InvalidValue
 from dsom.io.readers import open_rows
 from dsom.io.rows import Rows
+from dsom.lattice import Lattice
 from dsom.map import Map
 from dsom.notebook_html import describe_left_out
 from dsom.result import Result, history_of
 from dsom.schedule import Cooling, Monitor
 from dsom.spec import SUPPORT, RuleName, Spec
-from dsom.training.continuing import continued_settings, layout_to_continue, partial_fit
+from dsom.training.continuing import INHERITED, continued_settings, layout_to_continue
 from dsom.training.fit import fit
 from dsom.training.job import Job, Options, has_map, make_job
+from dsom.training.stream import check_first_batch, check_forget, partial_fit
 from dsom.viz.progress import notebook_display
 
 if TYPE_CHECKING:
@@ -53,10 +57,32 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     init: Any
     map_: Map
     _inherited: tuple[Any, int] = (None, 0)  # a store, and through how many clones it came
+    _named: frozenset[str] = frozenset()  # the parameters that the caller named
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # Beside a map in `init`, a default that is spelled out is a request, and `__init__`
+        # cannot tell it from one that is left out.
+        self = super().__new__(cls)
+        self._named = frozenset([*cls._get_parameters()][: len(args)]).union(kwargs)
+        return self
+
+    @classmethod
+    def _get_parameters(cls) -> Mapping[str, Parameter]:
+        return dict([*signature(cls.__init__).parameters.items()][1:])
+
+    def set_params(self, **params: Any) -> Self:
+        """Change some parameters, as for any scikit-learn estimator."""
+        self._named = self._named.union(params)
+        return super().set_params(**params)
 
     def settings(self) -> dict[str, Any]:
-        """The parameters, and the name of the rule."""
-        return self.get_params(deep=False) | {"rule": self.rule}
+        """The parameters, and the name of the rule. A map in `init` takes the place of defaults."""
+        settings = self.get_params(deep=False) | {"rule": self.rule}
+        if has_map(self.init):
+            for name, parameter in self._get_parameters().items():
+                if name in {*INHERITED} - self._named and settings[name] == parameter.default:
+                    del settings[name]
+        return settings
 
     def job(
         self, X: Data, sample_weight: Column | None = None, validation: Data | None = None
@@ -103,17 +129,22 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return self
 
     @available_if(lambda self: self.algorithm == "batch" and isinstance(self, SOM | KMeans))
-    def partial_fit(self, X: Data, y: object = None, sample_weight: Column | None = None) -> Self:
+    def partial_fit(
+        self, X: Data, y: object = None, sample_weight: Column | None = None, forget: float = 0.0
+    ) -> Self:
         """Learn from one more batch of rows, without the earlier ones.
 
         The batch joins the sums of the rows that each unit has won so far, and the weights move to
-        where those sums put them. The lattice, the scaling and the range stay as they are.
-        An unfitted estimator starts from the map in `init`; if that holds none, this is `fit`.
+        where those sums put them. The figures, the density and the outlier limits follow. The
+        lattice, the scaling and the range stay as they are. An unfitted estimator starts from the
+        map in `init`. If that holds none, this is `fit`, and needs as many distinct rows as units.
 
         Parameters
         ----------
         X, y, sample_weight
             As for `fit`.
+        forget : float
+            The share of the weight of all earlier rows that is dropped first, from 0 to 1.
 
         Returns
         -------
@@ -121,25 +152,36 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
         Examples
         --------
-        >>> som.partial_fit(X[:50]).map_.hits.sum()
-        np.float64(250.0)
+        >>> som.partial_fit(X[:50], forget=0.5).map_.hits.sum()
+        np.float64(150.0)
         """
+        check_forget(forget)
         if self.store is not None:
             raise InvalidValue("partial_fit writes no run: leave store=None, and save `map_`")
         if hasattr(self, "map_"):
             before = Result(self.map_, self.history_, self.monitoring_)
-        elif has_map(self.init) and (parent := as_map(self.init)).hits is not None:
-            if parent.rule != self.rule:
-                raise InvalidValue(
-                    f"partial_fit cannot turn a {parent.rule} map into a {self.rule}"
-                )
-            continued_settings(parent, self.settings())  # It refuses those that contradict the map.
-            before = Result(parent, history_of([]).assign_attrs(epochs_in_all=0))
+        elif has_map(self.init):
+            before = Result(self._map_in_init(), history_of([]).assign_attrs(epochs_in_all=0))
         else:
-            return self.fit(X, sample_weight=sample_weight)
+            with notebook_display() as listener:
+                first = fit(job := self.job(X, sample_weight), listener)
+            check_first_batch(first.map, job.data, job.spec.shape is None)
+            self._adopt(first, job.data)
+            return self
         rows = open_rows(X, layout=layout_to_continue(before.map), sample_weight=sample_weight)
-        self._adopt(partial_fit(before, rows), rows)
+        self._adopt(partial_fit(before, rows, forget), rows)
         return self
+
+    def _map_in_init(self) -> Map:
+        parent = as_map(self.init)
+        if parent.hits is None and self.rule == "kmeans":  # Bare weights serve either rule.
+            weights = parent.weights.reshape(1, parent.lattice.size, -1)
+            lattice = Lattice(*weights.shape[:2])
+            parent = replace(parent, weights=weights, lattice=lattice, rule="kmeans", sigma=0.0)
+        if parent.rule != self.rule:
+            raise InvalidValue(f"partial_fit cannot turn a {parent.rule} map into a {self.rule}")
+        spec = Spec(neighborhood=continued_settings(parent, self.settings())["neighborhood"])
+        return replace(parent, neighborhood=spec.neighborhood)
 
     def predict(self, X: Data) -> PerRow:
         return self._fitted_map().predict(X)
@@ -196,6 +238,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         init = self.init
         clone = super(Estimator, copy(self).set_params(init=None)).__sklearn_clone__()
         clone.init = init if has_map(init) else deepcopy(init)
+        clone._named = self._named
         if self.store is not None:
             # Cross-validation clones only once for each fold, so it is known by its module.
             callers = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(None))
@@ -315,7 +358,7 @@ class KMeans(ClusterMixin, Estimator):
     cluster_centers_ : ndarray of shape (n_clusters, features)
     inertia_ : float
         The sum of the rows' squared distances to their centres, in scaled units. After
-        `partial_fit` it is estimated from the last batch.
+        `partial_fit`, earlier rows are taken to have kept their centres.
     n_iter_ : int
         The epochs of the start that was kept.
     labels_ : ndarray of shape (rows,)
@@ -355,9 +398,9 @@ class KMeans(ClusterMixin, Estimator):
     def _adopt(self, result: Result, X: Rows) -> None:
         super()._adopt(result, X)
         trained = result.map
-        assert trained.hits is not None
         self.cluster_centers_ = trained.weights[0]
-        self.inertia_ = trained.figures["distortion"] * float(trained.hits.sum())
+        rows = 0 if trained.hits is None else float(trained.hits.sum())
+        self.inertia_ = trained.figures.get("distortion", 0.0) * rows
         self.n_iter_ = result.history.sizes["epoch"]
         self.__dict__.pop("labels_", None)
         if not (X.source.locations or X.lazy):

@@ -20,6 +20,8 @@ from dsom.lattice import Lattice
 from dsom.notebook_html import card, describe_left_out, thumbnail
 from dsom.prediction import Predictions
 from dsom.preprocessing.apply import apply
+from dsom.preprocessing.noise import Residuals
+from dsom.preprocessing.novelty import novel_rows
 from dsom.preprocessing.preparation import Preparation
 from dsom.preprocessing.scaling import Scaler
 from dsom.preprocessing.search import Searcher
@@ -53,7 +55,8 @@ class Map:
     figures : mapping of str to float
         The errors on the training data.
     outlier_limits : ndarray of shape (rows, cols) or None
-        The distance from each unit, in scaled units, beyond which a row is an outlier.
+        The distance from each unit, in scaled units, beyond which a row is an outlier. With
+        errors, it is in chi-squared that counts the unit's own variance too.
 
     Examples
     --------
@@ -81,6 +84,8 @@ class Map:
     targets: np.ndarray | None = None
     target_names: tuple[Any, ...] = ()
     class_column: str | None = None  # what a classifier's classes are called; None for numbers
+    usual_distances: np.ndarray | None = None  # (rows, cols): what `outlier_limits` lie beyond
+    constants: np.ndarray | None = None  # (kept features,): NaN for those that varied in training
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
@@ -276,7 +281,8 @@ class Map:
         Returns
         -------
         array of shape (rows,)
-            The log-density in the data's units. Lazy or labelled if `X` is.
+            The log-density in the data's units. A row's errors widen each Gaussian.
+            Lazy or labelled if `X` is.
 
         Examples
         --------
@@ -364,7 +370,13 @@ class Map:
         return self.searcher.nearest(block, 1)[0][:, 0]
 
     def log_density(self, block: Block) -> np.ndarray:
-        return self.require_density().of_block(self.searcher, block)
+        block, novel = novel_rows(block, self.scaler, self.constants)
+        logs = self.require_density().of_block(self.searcher, block)
+        if novel.any():  # What n rows never showed has a chance of about 1 / n.
+            logs[novel] -= np.log(
+                max(self.lattice.size, 0 if self.hits is None else self.hits.sum())
+            )
+        return logs
 
     def require_density(self) -> Density:
         if self.density is None:
@@ -381,17 +393,17 @@ class Map:
         return self.outlier_limits
 
     def is_outlier(self, block: Block) -> np.ndarray:
-        winners, how_far = self.searcher.nearest(block, 1)
-        return how_far[:, 0] > self.limits_for(block)[winners[:, 0]]
-
-    def limits_for(self, block: Block) -> np.ndarray:
-        """(units,): the outlier limits, if they are in the same unit as this block's distances."""
         if (had := bool(self.layout.options.get("errors"))) != (block.errors is not None):
             raise InvalidValue(
                 f"the map was trained {'with' if had else 'without'} errors, and its outlier "
                 f"limits hold only for such input; {'give' if had else 'leave out'} its errors"
             )
-        return self.require_outlier_limits().ravel()
+        block, novel = novel_rows(block, self.scaler, self.constants)
+        winners, how_far = (found[:, 0] for found in self.searcher.nearest(block, 1))
+        if had and not (density := self.require_density()).holds_errors:
+            residuals = Residuals.of(block, self.scaler, self.points, winners)
+            how_far = residuals.distances(density.widths**2)
+        return novel | (how_far > self.require_outlier_limits().ravel()[winners])
 
     def check_rank(self, k: int) -> None:
         if isinstance(k, bool) or not isinstance(k, Integral) or not 1 <= k <= self.lattice.size:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 # The arrays that a map may lack.
-_PER_UNIT = ("hits", "radii", "outlier_limits")
+_PER_UNIT = ("hits", "radii", "outlier_limits", "usual_distances")
 _PER_WEIGHT = ("sums", "counts")
 
 
@@ -27,12 +27,15 @@ def model_of(fields: Mapping[str, Any]) -> xr.Dataset:
 
     scaler = fields["scaler"]
     per_unit = {name: fields[name] for name in _PER_UNIT}
-    per_unit |= vars(fields["density"]) if fields["density"] else {}
+    if density := fields["density"]:
+        per_unit |= {"priors": density.priors, "widths": density.widths}
     variables: dict[str, Any]
     variables = {k: ("unit", v.ravel()) for k, v in per_unit.items() if v is not None}
     for name in _PER_WEIGHT:
         if fields[name] is not None:
             variables[name] = ("unit", "kept_feature"), fields[name]
+    if fields["constants"] is not None:
+        variables["constants"] = "kept_feature", fields["constants"]
     if fields["targets"] is not None:
         variables["targets"] = ("row", "col", "target"), fields["targets"]
     variables |= {"centre": ("feature", scaler.centre), "factor": ("feature", scaler.factor)}
@@ -41,6 +44,8 @@ def model_of(fields: Mapping[str, Any]) -> xr.Dataset:
         "normalize": scaler.metric.name == "cosine",
         "scale": scaler.scale,
         "error_unit": scaler.error_unit,
+        "headroom": scaler.headroom,
+        "widths_hold_errors": bool(density and density.holds_errors),
         "target_names": list(fields["target_names"]),
         "class_column": fields["class_column"],
         "rho": fields["rho"],
@@ -58,14 +63,19 @@ def fields_of(groups: Mapping[str, xr.Dataset]) -> dict[str, Any]:
     model = {name: variable.values for name, variable in groups["model"].items()}
     metric = METRICS["cosine" if about["normalize"] else "euclidean"]
     scaling = model["centre"], model["factor"], about["unit"], metric, about["scale"]
+    density = None
+    if "priors" in model:
+        holds_errors = about.get("widths_hold_errors", bool(layout.options.get("errors")))
+        density = Density(model["priors"], model["widths"], holds_errors)
     return {
         "weights": weights,
         "lattice": Lattice(shape[0], shape[1], about["lattice"], bool(about["toroidal"])),
         "layout": layout,
-        "scaler": Scaler(*scaling, about.get("error_unit", 1.0)),
+        "scaler": Scaler(*scaling, about.get("error_unit", 1.0), about.get("headroom", 1.0)),
         "rule": about["rule"],
         "sigma": about["sigma"],
-        "density": Density(model["priors"], model["widths"]) if "priors" in model else None,
+        "density": density,
+        "constants": model.get("constants"),
         "targets": model.get("targets"),
         "target_names": tuple(about.get("target_names", ())),
         "class_column": about.get("class_column", _class_column(model.get("targets"))),

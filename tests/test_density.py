@@ -3,8 +3,13 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 from scipy.stats import norm
+from sklearn.datasets import load_breast_cancer
+from sklearn.mixture import GaussianMixture
 
-from dsom import KMER, SOM, Cooling, KMeans
+from dsom import KMER, SOM, Cooling, KMeans, Map, Source
+from dsom.lattice import Lattice
+from dsom.rules.shares import Shares
+from tests import references
 
 RULES = {
     "som": lambda **how: SOM((5, 5), schedule=Cooling(15, end=0.5), **how),
@@ -95,3 +100,48 @@ def test_gaps_in_one_cluster_leave_its_widths_like_the_others(make):
     gappy, whole = (np.median(widths[cluster & busy]) for cluster in (side < 0, side > 0))
     assert 0.85 < gappy / whole < 1.1  # distances over half the features would make it 0.7
     assert np.sqrt((gappy**2 + 2 * whole**2) / 3) == pytest.approx(1, abs=0.05)
+
+
+def test_each_values_error_adds_to_every_units_variance():
+    rng = np.random.default_rng(0)
+    errors = np.exp(rng.uniform(-3, 2, (1000, 8)))
+    rows = rng.normal(size=(1000, 8)) * np.hypot(0.5, errors)
+    rows[::3, 1], rows[1] = np.nan, np.nan
+    source = Source(rows, errors=errors)
+    trained = Map.from_groups(KMeans(3).fit(source).map_.to_groups())
+    own = trained.density.widths * trained.scaler.length_scale
+    spread = np.hypot(own[:, None], errors[:, None])
+    terms = np.nansum(norm.logpdf(rows[:, None], trained.weights[0], spread), axis=2)
+    expected = np.where(
+        np.arange(1000) == 1, np.nan, logsumexp(terms, b=trained.density.priors, axis=1)
+    )
+    assert_allclose(trained.score_samples(source), expected, rtol=1e-9)
+    assert_allclose(own, 0.5, rtol=0.25)
+
+
+@pytest.mark.parametrize("kind", [SOM, KMER, lambda: KMeans(20, n_init=1)])
+def test_real_rows_are_as_likely_as_under_a_spherical_gaussian_mixture(kind):
+    rows = np.random.default_rng(0).permutation(load_breast_cancer().data)
+    rows, unseen = np.split(rows / rows.std(axis=0), [380])
+    mixture = GaussianMixture(10, covariance_type="spherical", random_state=0).fit(rows)
+    assert kind().fit(rows).score(unseen) > mixture.score(unseen) - 0.02 * 30
+
+
+@pytest.mark.parametrize("directions", [False, True])
+def test_a_row_is_left_out_as_if_the_means_were_taken_without_it(directions):
+    def unit_length(rows):
+        return rows / np.linalg.norm(rows, axis=-1, keepdims=True) if directions else rows
+
+    winners = np.arange(30) % 4
+    rows = unit_length(np.random.default_rng(0).normal(size=(30, 5)) + 4 * np.eye(5)[winners])
+    h = references.neighborhood((2, 2), 0.5)[:, winners]
+    totals = np.linalg.norm(h @ rows, axis=1) if directions else h.sum(axis=1)
+    means, others = (
+        unit_length(each @ rows / each.sum(axis=1)[:, None])
+        for each in (h, h * (np.arange(30) > 0))
+    )
+    squared = np.square(rows[0] - means).sum(axis=1)
+    assert squared.argmin() == winners[0]
+    shares = Shares(Lattice(2, 2), 0.5, "gaussian", totals, directions)
+    found = shares.left_out(squared[None], np.arange(4)[None], 1.0)
+    assert_allclose(found[0], np.square(rows[0] - others).sum(axis=1))

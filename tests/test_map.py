@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 
 import dsom
 from dsom import KMER, SOM, Cooling, DsomError, Map
@@ -137,3 +138,15 @@ def test_the_display_says_what_was_left_out_and_why():
     assert repr(trained).endswith("left out: '<c>' (excluded); 'empty' (no row has a value)>")
     assert "&lt;c&gt;&#x27; (excluded)" in trained._repr_html_()
     assert "left out" not in repr(plain := Map.from_weights(WEIGHTS)) + plain._repr_html_()
+
+
+@pytest.mark.parametrize("size", [1e-45, 0.25, 1000, 1e45])
+@pytest.mark.parametrize("form", [np.asarray, csr_array])
+def test_a_cosine_maps_weights_have_length_1(size, form):
+    rows = np.random.default_rng(0).normal(size=(200, 5))
+    som = dsom.SOM((3, 3), metric="cosine").fit(form(rows * size))
+    for trained in som.map_, som.partial_fit(form(rows * size)).map_:
+        trained = dsom.Map.from_groups(trained.to_groups())
+        weights = trained.weights.reshape(9, 5)
+        np.testing.assert_allclose(np.linalg.norm(weights, axis=1), 1)
+        assert (trained.predict(form(rows * size)) == (rows @ weights.T).argmax(axis=1)).all()

@@ -86,7 +86,8 @@ def jobs_from(args: Namespace) -> dict[str, Job]:
     check_sweep_size(math.prod(map(len, axes.values())))
     points = (dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values()))
     # Beside a map, k-means is scaled as the map is, so that their errors compare.
-    shared = {"rule": "som", "scale": "auto" if any(map(has_lattice, rules)) else None}
+    scaled = any(map(has_lattice, rules)) or isinstance(_several(values.get("init"))[0], Map)
+    shared = {"rule": "som", "scale": "auto" if scaled else None}
     return make_jobs(shared, [_settings(values | point) for point in points], *_inputs(values))
 
 

@@ -41,6 +41,8 @@ class Scaler:
     metric: Metric = METRICS["euclidean"]
     scale: str | None = None  # the scaling's name
     error_unit: float = 1.0  # what `factor` was divided by for errors' sake, and so they are too
+    # What rows are multiplied by before a metric normalises them, so that they fit float32.
+    headroom: float = 1.0
 
     @classmethod
     def fit(
@@ -73,8 +75,8 @@ class Scaler:
             factor *= np.sqrt(np.maximum(feature_weights, feature_weights.max() * _PASSIVE**2))
         if metric.keeps_origin:
             largest = np.maximum(moments.high - origin, origin - moments.low)
-            factor /= _power_of_two((largest * factor)[kept].max())
-            return cls(np.where(kept, origin, np.nan), factor, 1.0, metric, scale)
+            headroom = 1 / _power_of_two((largest * factor)[kept].max())
+            return cls(np.where(kept, origin, np.nan), factor, 1.0, metric, scale, 1.0, headroom)
         # A median, because one wild value would drag a mean, and float32's precision, away.
         centre = np.where(kept, middle(some_rows, moments.mean, sample_weight), np.nan)
         extent = ((moments.high - moments.low) * factor)[kept].max()
@@ -115,20 +117,20 @@ class Scaler:
         """
         if len(self.kept) < len(self.centre):
             values = values[:, self.kept] if is_sparse(values) else values.take(self.kept, axis=1)
-        centre = self.centre[self.kept]
+        centre, gain = self.centre[self.kept], self.gain * self.headroom
         encoded: Any
         if is_sparse(values):
             from dsom.kernels.sparse.rows import SparseRows
 
-            encoded = SparseRows.of(values, centre, self.gain)
+            encoded = SparseRows.of(values, centre, gain)
             finite = encoded.is_in_range
         elif dtype is np.float64:
             encoded = values - centre
-            encoded *= self.gain
+            encoded *= gain
             finite = bool(np.isfinite(encoded).all())
         else:
             encoded = np.empty(values.shape, dtype)
-            gain = read_only(self.gain)
+            gain = read_only(gain)
             bad = [shift_and_scale(slab, centre, gain, encoded[run]) for run, slab in slabs(values)]
             finite = not any(bad)
         return encoded, self.metric.prepare(encoded) and finite

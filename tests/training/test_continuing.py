@@ -8,6 +8,9 @@ from sklearn.base import clone
 import dsom
 from benchmarks.workloads import catalogue
 from dsom import KMER, SOM, Cooling, DsomError, KMeans, Source
+from dsom.cli import main
+from dsom.service.staging import stored_job
+from dsom.store import RunStore
 from tests import references
 
 FIRST, SECOND = np.split(catalogue(8000).astype(float), 2)
@@ -115,3 +118,42 @@ def test_partial_fit_is_only_for_rules_that_have_sums_and_for_no_store(tmp_path)
     assert not hasattr(SOM(algorithm="sequential"), "partial_fit")
     with pytest.raises(DsomError, match="store=None"):
         SOM(store=tmp_path / "run").partial_fit(FIRST)
+
+
+def test_a_default_that_is_spelled_out_is_obeyed_or_refused():
+    how = {"lattice": "hex", "neighborhood": "bubble", "scale": "standard", "schedule": Cooling(2)}
+    old = SOM((3, 4), **how).fit(FIRST)
+    for learn in SOM.fit, SOM.partial_fit:
+        assert learn(clone(SOM(init=old)), SECOND).map_.neighborhood == "bubble"
+        asked = clone(SOM(init=old, neighborhood="gaussian"))
+        assert learn(asked, SECOND).map_.neighborhood == "gaussian"
+        for name, value in ("lattice", "rect"), ("scale", None):
+            with pytest.raises(DsomError, match=f"keeps its own {name}"):
+                learn(SOM(init=old).set_params(**{name: value}), SECOND)
+    with pytest.raises(DsomError, match="keeps its own n_clusters, 12"):
+        KMeans(8, init=old).fit(SECOND)
+    kmer = KMER((4, 4), rho=4, schedule=Cooling(2)).fit(FIRST)
+    assert KMER(init=kmer, rho=2, schedule=Cooling(1)).fit(SECOND).map_.rho == 2
+
+
+def test_the_command_line_obeys_or_refuses_alike(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    how = {"neighborhood": "bubble", "scale": "standard", "schedule": Cooling(2)}
+    SOM((3, 4), **how).fit(FIRST).map_.save("map.zip")
+    np.save("x.npy", SECOND[:500])
+
+    def train(store, options):
+        return main(f"train x.npy --init map.zip --store {store} {options}".split())
+
+    assert train("a", "") == train("b", "--neighborhood gaussian") == 0
+    assert [dsom.open_run(store).map.neighborhood for store in "ab"] == ["bubble", "gaussian"]
+    assert train("c", "--rule kmeans --n-clusters 8") != 0
+    assert "keeps its own n_clusters" in capsys.readouterr().err
+    assert train("c", "--rule kmeans") == 0
+    assert stored_job(RunStore("c")).spec.shape == (1, 12)
+
+
+def test_a_map_that_ended_at_range_0_is_continued_there():
+    old = SOM((3, 3), schedule=Cooling(3, 0, 0)).fit(FIRST)
+    for schedule in "auto", Cooling(2):
+        assert (SOM(init=old, schedule=schedule).fit(SECOND).history_.sigma == 0).all()

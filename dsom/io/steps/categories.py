@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -26,6 +26,13 @@ _MOMENT = re.compile(
     r"(?P<day>\d{4}-\d\d-\d\d|-?\d+ days)"
     r"([ T]\+?(?P<time>\d\d:\d\d:\d\d)(?P<fraction>\.\d+)?(?P<zone>Z|[-+]\d\d:?\d\d)?)?"
 )
+
+
+@dataclass(frozen=True, eq=False)
+class BlockWithUnseen(Block):
+    """A category that the map lacks is missing for the search, but outliers must know of it."""
+
+    unseen: np.ndarray | None = None  # (n, d): the features of such a value's column
 
 
 def columns(request: Request) -> dict[str, str]:
@@ -69,7 +76,8 @@ def encode(rows: Rows, request: Request) -> Rows:
     categories = {
         name: layout.options["categories"][name] for name in layout.options["categorical"]
     }
-    rows = rows.map_blocks("categories", partial(_encoded, categories, untyped, request.carry))
+    step = partial(_encoded, categories, untyped, request.missing, request.carry)
+    rows = rows.map_blocks("categories", step)
     passthrough = tuple(name for name in rows.passthrough if name not in names)
     return replace(rows, layout=layout, nbytes=nbytes, left_out=left_out, passthrough=passthrough)
 
@@ -111,8 +119,12 @@ def _present(names: list[str], missing: tuple[float, ...], block: Block) -> dict
         distinct = _factorize(block, name)[1]
         _check_count(name, len(distinct) - len(missing) - 1)  # before any is turned into text
         texts = (_as_moment(_text(value)) for value in distinct)
-        present[name] = {text for text in texts if text and _number(text, math.nan) not in missing}
+        present[name] = {text for text in texts if _is_value(text, missing)}
     return present
+
+
+def _is_value(text: str, missing: tuple[float, ...]) -> bool:
+    return bool(text) and _number(text, math.nan) not in missing
 
 
 def _check_count(name: str, count: int) -> None:
@@ -177,18 +189,24 @@ def _place(places: Mapping[str, int], text: str, untyped: bool) -> int:
     return next((places[each] for each in spellings if each in places), -1)
 
 
-def _encoded(categories: Categories, untyped: bool, carry: tuple[str, ...], block: Block) -> Block:
+def _encoded(
+    categories: Categories,
+    untyped: bool,
+    missing: tuple[float, ...],
+    carry: tuple[str, ...],
+    block: Block,
+) -> Block:
     start = 0
     values = np.zeros((len(block), sum(map(len, categories.values()))), block.values.dtype)
+    unseen = None
     for name, known in categories.items():
         codes, distinct = _factorize(block, name)
         # Later input may hold the category "1.0" as a number, and "true" as a boolean.
         places = {_retyped(text): j for j, text in enumerate(known)}
         places |= {text: j for j, text in enumerate(known)}
         # The code -1, for no value, picks the last entry.
-        place = np.array([*(_place(places, _text(value), untyped) for value in distinct), -1])[
-            codes
-        ]
+        texts = [*map(_text, distinct), ""]
+        place = np.array([_place(places, text, untyped) for text in texts])[codes]
         if block.sparse and (place < 0).any():
             row = int(place.argmin())
             held = "no value" if codes[row] < 0 else repr(_text(distinct[codes[row]]))
@@ -198,5 +216,13 @@ def _encoded(categories: Categories, untyped: bool, carry: tuple[str, ...], bloc
                 "make the matrix dense with .toarray()"
             )
         values[np.flatnonzero(place >= 0), start + place[place >= 0]] = 1
-        values[place < 0, start : (start := start + len(known))] = np.nan
-    return keeping_extras(block, carry).with_features(values)
+        own = slice(start, start := start + len(known))
+        values[place < 0, own] = np.nan
+        if (new := (place < 0) & np.array([_is_value(t, missing) for t in texts])[codes]).any():
+            unseen = np.zeros(values.shape, bool) if unseen is None else unseen
+            unseen[new, own] = True
+    encoded = keeping_extras(block, carry).with_features(values)
+    if unseen is None:
+        return encoded
+    unseen = np.pad(unseen, ((0, 0), (block.values.shape[1], 0)))
+    return BlockWithUnseen(**vars(encoded), unseen=unseen)
