@@ -15,8 +15,8 @@ _DEVIATIONS = 4  # standard ones
 _NORMAL = 1.4826  # a normal's standard deviation, over its median absolute deviation
 # The rows from which a unit's own median, and its own deviation, are trusted in full.
 _ROWS_FOR_MEDIAN, ROWS_FOR_DEVIATION = 15, 100
-_FLAGGED = 0.003  # the share of training rows that borrowed deviations are stretched to flag
-_STRETCH = 0.75, 2  # at least and at most, so that outliers in training cannot hide themselves
+_FLAGGED = 0.01  # the share of training rows that borrowed deviations are stretched to flag
+_STRETCH = 0.9, 2  # at least and at most, so that outliers in training cannot hide themselves
 _PLAIN = 3  # A row so many times as far out as its limit is plainly no part of the tail.
 _ROUNDING = 1e-5  # of a distance in float32, so that a row that ties with its limit is within it
 
@@ -92,9 +92,8 @@ def outlier_limits(winners: np.ndarray, distances: np.ndarray, n_units: int) -> 
 
     medians = leaning(medians, overall, _ROWS_FOR_MEDIAN)
     usual = _NORMAL * usual_share * medians
-    reach = (distances - medians[winners]) / np.where(usual > 0, _DEVIATIONS * usual, np.inf)[
-        winners
-    ]
+    allowed = np.where(usual > 0, _DEVIATIONS * usual, np.inf)
+    reach = (distances - medians[winners]) / allowed[winners]
     # With the two more values, a sample too small to show its tail cannot narrow the limits.
     usual *= np.clip(np.quantile(np.r_[reach[reach < _PLAIN], 1, 1], 1 - _FLAGGED), *_STRETCH)
     return Limits(medians, leaning(_NORMAL * deviations, usual, ROWS_FOR_DEVIATION))

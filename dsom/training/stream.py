@@ -32,7 +32,7 @@ from dsom.rules.shares import Shares
 from dsom.training.continuing import ending_range
 
 _FILL = 1e6  # spreads of the map, from which a value is taken for a fill value
-_TAIL = 0.75  # of the upper half's standard deviation: a limit then lies three of those out
+_TAIL = 0.7  # of the upper half's standard deviation, so that a limit lies 2.8 of those out
 _PRIOR_ROWS = 4  # for which a unit's limit and width count, at least
 _FORGOTTEN = 0.1  # of a row: a unit with less weight is free to serve elsewhere
 _CROWD = 15  # rows of one unit that are no outliers however far off, if they arrive together
