@@ -10,7 +10,7 @@ spec:
       volumes: &volumes [{name: tls, secret: {secretName: dsom-tls}}]
       containers:
         - name: scheduler
-          image: &image dsom:0.2.0
+          image: &image dsom:0.3.0
           args: [dask, scheduler, --protocol, tls, --port, "8786",
                  --no-dashboard, --dashboard-address, "127.0.0.1:0"]
           ports: [{name: tcp-comm, containerPort: 8786, protocol: TCP}]

@@ -357,6 +357,8 @@ class Map:
 
     @cached_property
     def predictions(self) -> Predictions:
+        if self.targets is None and self.target_names:
+            raise DsomError("a supervised run predicts once it has finished; resume it")
         if self.targets is None or self.hits is None:
             raise DsomError("this map has no targets; train a SOMClassifier or a SOMRegressor")
         classes = None if self.class_column is None else np.array(self.target_names)

@@ -15,7 +15,7 @@ from dsom.store.location import open_files, resolve
 from dsom.store.snapshot import METADATA, Damaged, Snapshot, Tree, checksum, parse_index
 from dsom.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 VERSION_ATTRIBUTE = "dsom_map_format_version"
 # Beside the formats that dsom reads, these too promise something that a saved map is not.
 _OTHER_SUFFIXES = (

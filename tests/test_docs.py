@@ -52,7 +52,19 @@ def follow(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", ["../README", "tutorial", "migrating", "cli", "data", "rules", "plots"]
+    "page",
+    [
+        "../README",
+        "tutorial",
+        "migrating",
+        "cli",
+        "data",
+        "rules",
+        "plots",
+        "supervised",
+        "continuing",
+        "outliers",
+    ],
 )
 def test_examples_run_in_order(follow, page):
     assert follow(f"docs/{page}.md") > 0

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ import dsom
 from dsom.store.root import FORMAT_VERSION, VERSION_ATTRIBUTE
 from dsom.training.fit import fit
 from tests.stores.write import (
+    CATALOGUE,
     FIELD,
     FINISHED,
     JOBS,
@@ -70,8 +73,32 @@ def test_a_store_keeps_how_its_data_is_read_and_what_it_predicts(unpacked, kind)
     assert_array_equal(trained.weights, expected["weights"])
     assert_array_equal(trained.predict(X), expected["units"])
     assert_allclose(trained.score_samples(X), expected["densities"], rtol=1e-4)
+    # Format 2 took its fingerprint after the transform, so only a processor like its own can tell.
+    if kind == "encoded" and _format_of(store) == 2 and not _rounds_as_format_2_did():
+        with pytest.raises(dsom.DsomError, match="this processor rounds their transform otherwise"):
+            estimator_for(kind, store).fit(X)
+        return
     again = estimator_for(kind, store).fit(X, TARGETS.get(kind))
     assert_array_equal(again.predict(X), expected["predictions"])
+
+
+def _format_of(store):
+    return json.loads((store / "zarr.json").read_text())["attributes"][VERSION_ATTRIBUTE]
+
+
+def _rounds_as_format_2_did():
+    return zlib.crc32(np.log10(CATALOGUE["error"].to_numpy())) == 1847582967
+
+
+@pytest.mark.parametrize("unpacked", [FORMAT_VERSION], indirect=True)
+def test_a_run_knows_its_data_however_a_processor_rounds_the_transform(unpacked, monkeypatch):
+    (store, expected), X = unpacked("encoded"), JOBS["encoded"][1]
+    log10 = np.log10
+    monkeypatch.setattr(np, "log10", lambda values: np.nextafter(log10(values), 9))
+    assert_array_equal(estimator_for("encoded", store).fit(X).weights_, expected["weights"])
+    for changed in {"error": CATALOGUE["error"][::-1].to_numpy()}, {"kind": ["a", "b"] * 120}:
+        with pytest.raises(dsom.DsomError, match="some of its values differ"):
+            estimator_for("encoded", store).fit(replace(X, data=CATALOGUE.assign(**changed)))
 
 
 def test_a_run_that_was_cut_short_while_monitoring_is_finished(unpacked):

@@ -108,7 +108,7 @@ class _Columns:
         if self.clusters is not None:
             columns["cluster"] = np.where(unit < 0, -1, self.clusters[unit])
         if self.outliers:
-            columns["outlier"] = distance > self.map.limits_for(block)[unit]
+            columns["outlier"] = self.map.is_outlier(block)
         if self.embed:
             placed = positions(self.map.searcher, self.map.lattice, block)
             columns["embed_row"], columns["embed_col"] = placed.T

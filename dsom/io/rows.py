@@ -12,7 +12,7 @@ import numpy as np
 
 from dsom.io.layout import Layout
 from dsom.io.source import Source
-from dsom.kernels.values import is_sparse
+from dsom.kernels.values import is_sparse, row_hashes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,6 +34,9 @@ class Block:
     start: int | None = None  # its first row's place in the input, if no pass is needed to tell
     # (n, d) standard errors: positive and finite, but infinite wherever the value is missing.
     errors: np.ndarray | None = None
+    # (n,) of each row as it was stored, if it has been transformed since. The last bits of a
+    # logarithm differ between processors, so its result cannot identify the data.
+    hashes: np.ndarray | None = None
 
     def __len__(self) -> int:
         return self.values.shape[0]
@@ -44,18 +47,21 @@ class Block:
 
     def with_features(self, more: np.ndarray) -> Block:
         """With these columns after its own."""
+        hashes = None if self.hashes is None else self.hashes * np.uint64(7) + row_hashes(more)
         if not self.sparse:
-            return replace(self, values=np.hstack([self.values, more]))
+            return replace(self, values=np.hstack([self.values, more]), hashes=hashes)
         from scipy import sparse
 
-        return replace(self, values=sparse.hstack([self.values, sparse.csr_array(more)], "csr"))
+        values = sparse.hstack([self.values, sparse.csr_array(more)], "csr")
+        return replace(self, values=values, hashes=hashes)
 
     def part(self, first: int, past: int) -> Block:
         """A view of some rows, without the carried columns."""
         weights = None if self.sample_weight is None else self.sample_weight[first:past]
         start = None if self.start is None else self.start + first
         errors = None if self.errors is None else self.errors[first:past]
-        return Block(self.values[first:past], weights, None, start, errors)
+        hashes = None if self.hashes is None else self.hashes[first:past]
+        return Block(self.values[first:past], weights, None, start, errors, hashes)
 
     def take(self, rows: np.ndarray) -> Block:
         """A copy of the rows at these positions, without the carried columns."""

@@ -47,7 +47,8 @@ class Crew(Executor):
     def share(self, function: Callable[[Any], T], values: Sequence[Any]) -> list[T]:
         """`function` of each value. They are started in order."""
         results: dict[int, T] = {}
-        waiting, helpers = iter(range(len(values))), []
+        helpers: list[Future[None]] = []
+        waiting = iter(range(len(values)))
 
         def work(recruits: bool) -> None:
             try:

@@ -58,7 +58,12 @@ def hash_rows(values: np.ndarray, out: np.ndarray) -> None:
         out[i] = mixed
 
 
-def row_hashes(values: np.ndarray) -> np.ndarray:
+def row_hashes(values: Any) -> np.ndarray:
+    """64 bits for each row, dense or sparse, from its numbers and their columns alone."""
+    if is_sparse(values):
+        of_columns = row_hashes(np.arange(values.shape[1], dtype=float)[:, None]) | np.uint64(1)
+        entries = row_hashes(values.data[:, None]) * of_columns[values.indices]
+        return np.diff(np.r_[np.uint64(0), entries.cumsum()][values.indptr]) + np.uint64(1)
     out = np.empty(len(values), np.uint64)
     for rows, slab in slabs(values):
         hash_rows(slab, out[rows])

@@ -41,7 +41,7 @@ class Preparation:
     def plain(self, block: Block, dtype: type = np.float32) -> PlainChunk:
         """A dense block's rows in working units, as they come."""
         rows, complete = self.rows(block, dtype)
-        precision = None
+        precision: np.ndarray | None = None
         if block.errors is not None:
             precision = self.scaler.precision(block.errors).astype(dtype, order="C")
         return PlainChunk(rows, block.sample_weight, complete, precision)

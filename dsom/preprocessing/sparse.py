@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsom.kernels.values import row_hashes
-
 _GLANCE = 2**17  # values of a sample that are looked at with their zeros
 
 
@@ -47,13 +45,6 @@ def first_infinity(values: Any) -> tuple[int, int] | None:
 def has_gap(values: Any) -> np.ndarray:
     """(features,): whether some row stores NaN there."""
     return np.bincount(values.indices[np.isnan(values.data)], minlength=values.shape[1]) > 0
-
-
-def hashes(values: Any) -> np.ndarray:
-    """64 bits for each row, from its numbers and their columns alone."""
-    of_columns = row_hashes(np.arange(values.shape[1], dtype=float)[:, None]) | np.uint64(1)
-    entries = row_hashes(values.data[:, None]) * of_columns[values.indices]
-    return np.diff(np.r_[np.uint64(0), entries.cumsum()][values.indptr]) + np.uint64(1)
 
 
 def commonest(sample: Any) -> tuple[np.ndarray, np.ndarray]:

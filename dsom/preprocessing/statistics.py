@@ -218,7 +218,7 @@ def usable_rows(block: Block, metric: Metric) -> np.ndarray:
 
 
 def block_hash(block: Block) -> int:
-    hashes = (sparse.hashes if block.sparse else row_hashes)(block.values)
+    hashes = row_hashes(block.values) if block.hashes is None else block.hashes.copy()
     if block.sample_weight is not None:
         hashes += (
             row_hashes(block.sample_weight[:, None]) * np.uint64(3) * (block.sample_weight != 1)

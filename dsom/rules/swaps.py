@@ -21,8 +21,8 @@ _SETTLING = 2  # steps that the candidates take while the units stand still
 # A candidate starts this far along the way from a unit to one of its rows, by turns. At the row, it
 # finds a far population. Near the unit, it halves a wide cell, in which no row is near another.
 _REACHES = (1.0, 0.25)
-# A lattice's swaps weigh the fourth power of the distance. By its square, a population of one row in
-# two thousand is seldom worth a unit, however distinct it is.
+# A lattice's swaps weigh the fourth power of the distance. By its square, a population of one row
+# in two thousand is seldom worth a unit, however distinct it is.
 _POWERS = {"som": 4, "kmeans": 2}
 _FEWEST_ROWS = 5  # that a lattice's unit must gain, so that a lone outlier cannot claim it
 
@@ -89,7 +89,8 @@ class _Cells(NamedTuple):
 
     @classmethod
     def of(cls, codebook: Codebook, power: int, chunk: Any) -> "_Cells":
-        return cls.of_nearest(len(codebook.weights), power, *chunk.nearest(codebook, 2), chunk)
+        units, distances = chunk.nearest(codebook, 2)
+        return cls.of_nearest(len(codebook.weights), power, units, distances, chunk)
 
     @classmethod
     def of_nearest(
@@ -107,7 +108,7 @@ class _Cells(NamedTuple):
         return cls(*(np.bincount(first, each, n_units) for each in terms), heirs)  # type: ignore[call-arg]
 
     def net_losses(self) -> np.ndarray:
-        """An heir of n rows moves towards the p that it gets, which leaves n / (n + p) of a loss."""
+        """An heir of n rows moves towards the p that it gets, leaving n / (n + p) of a loss."""
         left = self.heirs.copy()
         left.data *= self.hits[left.indices] / (self.hits[left.indices] + left.data)
         return self.losses * left.sum(axis=1) / np.maximum(self.hits, 1e-300)

@@ -21,7 +21,12 @@ from dsom.training.job import Job, make_job
 from dsom.training.stored import given_arrays
 
 _STAGED_AS = {"source": "data", "validation": "validation"}
-_ARRAYS = {"arr_0": "values", "arr_1": "sample_weight", "errors": "errors"}  # of a staged block
+_ARRAYS = {
+    "arr_0": "values",
+    "arr_1": "sample_weight",
+    "errors": "errors",
+    "hashes": "hashes",
+}  # of a staged block
 
 
 def stage(job: Job, store: RunStore) -> dict[str, Any]:

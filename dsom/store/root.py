@@ -12,7 +12,7 @@ from dsom.store.files import TEMPORARY, Files, InUse, concurrently
 from dsom.store.journal import CHECKPOINTS, CONTROL, JOBS, Manifest
 from dsom.store.snapshot import METADATA, Damaged, Json, Snapshot, group, is_group, to_zarr_json
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 VERSION_ATTRIBUTE = "dsom_format"
 RESERVED = frozenset({CONTROL, CHECKPOINTS, JOBS})
 CONTAINERS = {f"{name}/{METADATA}": to_zarr_json(group({})) for name in (JOBS, CHECKPOINTS)}

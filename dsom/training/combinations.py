@@ -50,8 +50,9 @@ def make_jobs(
         if (job.parent or first.parent) and job.settings()["init"] != first.settings()["init"]:
             raise InvalidValue("a sweep cannot vary the map that it continues; run one for each")
         name = _name(job.settings())
-        if job.store and not has_lattice(job.spec.rule) and "init" not in varied:
-            name = earlier_run(job.store, job.settings(), _name) or name
+        if job.store and "n_init" not in varied:
+            formats = range(1 + ("init" in varied and not has_lattice(job.spec.rule)), 3)
+            name = earlier_run(job.store, job.settings(), _name, formats) or name
         jobs[name] = replace(job, store=job.store and f"{job.store.rstrip('/')}/{name}")
     return jobs
 

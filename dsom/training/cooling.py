@@ -126,7 +126,7 @@ def _with_swaps(model: Model, cooling: Phase, budget: int) -> Phase | None:
         Sample(model.sample_size),
         model.samples.source,
     )
-    if source.stats.n_usable > 1.1 * model.sample_size:
+    if source.stats.n_usable > 2 * model.sample_size:  # Held-out rows are then too few to matter.
         sample = model.draw_by_error(state, int(_BY_ERROR * model.sample_size) + 64, source)
     return swapping(
         "run 2",

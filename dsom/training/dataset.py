@@ -126,6 +126,7 @@ class Dataset:
             "names": digest(np.frombuffer("\0".join(names).encode(), np.uint8)),
             "values": self.whole.stats.fingerprint,
             "validation": self.validation and self.validation.stats.fingerprint,
+            "as_stored": True,  # The fingerprints are from before any transform.
         }
 
     def for_sampling(self, n_rows: int) -> "Dataset":

@@ -12,7 +12,6 @@ from dsom.kernels.projection import Projection, principal_axes, projection_for_t
 from dsom.kernels.threads import share
 from dsom.kernels.values import row_hashes
 from dsom.lattice import Lattice
-from dsom.preprocessing import sparse
 from dsom.preprocessing.reduction import Reduction
 from dsom.preprocessing.scaling import Scaler
 from dsom.preprocessing.statistics import DataStats
@@ -122,7 +121,7 @@ class SparseInitSample(InitSample):
 
     def sampled_start(self, values: Any) -> np.ndarray:
         rows = self._filled(Block(values).concatenate(Block(self._block.values)).values)
-        return rows[_without_repeats(sparse.hashes(rows.stored), values.shape[0])].to_dense()
+        return rows[_without_repeats(row_hashes(rows.stored), values.shape[0])].to_dense()
 
     def spread_starts(self, block: Block, n_units: int, seeds: list[list[int]]) -> list[np.ndarray]:
         rows = self._filled(block.values)  # An offset that they share moves no row from another.

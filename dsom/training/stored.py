@@ -8,7 +8,7 @@ from dsom.map import Map
 from dsom.store import AlreadyFinished, RunStore, Tree, Writer
 from dsom.store.root import FORMAT_VERSION
 from dsom.training.job import Job
-from dsom.training.migration import upgrade_settings
+from dsom.training.migration import transformed_fingerprints, upgrade_settings
 from dsom.training.model import Model
 
 _REMEDY = (
@@ -87,7 +87,10 @@ def _read_on_same_data(store: RunStore, model: Model) -> Tree | None:
     if not (checkpoints := store.checkpoints()):
         return None
     summary, given = checkpoints[-1].summary, model.data.identity()
-    stored = summary["data"]
+    stored, options = summary["data"], model.data.layout.options
+    after_transform = "as_stored" not in stored and options.get("transform", "none") != "none"
+    if after_transform:
+        given |= transformed_fingerprints(model.data)
     weighted = summary["origin"]["sample_weight"] or model.job.sample_weight is not None
     differences = {
         "rows": f"it had {stored['rows']:,} rows, not {given['rows']:,}",
@@ -96,6 +99,11 @@ def _read_on_same_data(store: RunStore, model: Model) -> Tree | None:
         "values": f"some of its values{' or sample weights' if weighted else ''} differ",
         "validation": f"it had {'other' if stored['validation'] else 'no'} validation data",
     }
+    if after_transform:
+        differences["values"] += (
+            ", or this processor rounds their transform otherwise than the one on which an earlier "
+            "dsom began the run; dsom.open_run still gives its map, which init= continues"
+        )
     difference = next((text for k, text in differences.items() if stored[k] != given[k]), None)
     if saved := store.read():
         layout = Layout.from_dataset(saved["map"])[0]

@@ -5,16 +5,14 @@ choose its winner. So they are counted again, by winners that the features alone
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from dsom.errors import InvalidValue
 from dsom.io.rows import Block
-from dsom.kernels.values import as_dense, is_sparse, row_hashes
+from dsom.kernels.values import as_dense, row_hashes
 from dsom.lattice import Lattice
 from dsom.map import Map
-from dsom.preprocessing import sparse
 from dsom.preprocessing.search import Searcher
 from dsom.rules.base import State
 from dsom.training import pooling
@@ -124,7 +122,7 @@ class _Count:
         counted, own = present.any(axis=1) & (weight > 0), np.zeros(len(block))
         features = block.values[:, : -len(self.mean)]
         own[counted] = _leaving(
-            _hashes(features)[counted], _hashes(targets)[counted], weight[counted]
+            row_hashes(features)[counted], row_hashes(targets)[counted], weight[counted]
         )
         both = self.winners(block, own)
         rows, shape = (
@@ -154,10 +152,6 @@ def _leaving(features: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> n
     if weight @ disputed <= _DISPUTED * weight.sum() and len(alike) < _OFTEN * (alike.max() + 1):
         return of_copies
     return weight if (weight % 1).any() else np.ones_like(weight)
-
-
-def _hashes(values: Any) -> np.ndarray:
-    return sparse.hashes(values) if is_sparse(values) else row_hashes(values)
 
 
 def _predictions(model: Model, winners: _Winners) -> np.ndarray:

@@ -78,7 +78,7 @@ def write(kind, folder):
             errors=unbroken.history_["quantization_error"],
             units=unbroken.map_.predict(X),
             densities=unbroken.map_.score_samples(X),
-            predictions=np.array(unbroken.predict(X).tolist()),
+            predictions=np.array(np.asarray(unbroken.predict(X)).tolist()),
         )
         shutil.make_archive(str(folder / kind), "zip", scratch)
 

@@ -13,6 +13,7 @@ from dsom.io.layout import Layout, listing
 from dsom.io.readers.request import Request
 from dsom.io.rows import Block, Rows
 from dsom.io.steps.carried import carried_numbers
+from dsom.kernels.values import row_hashes
 from dsom.spec import not_for_sparse
 
 REST = "*"  # in a mapping, every feature that is not named
@@ -131,7 +132,8 @@ def _transformed(
         column = carried_numbers(block, name, missing)
         column = of(text, column, partial(_describe_carried, name))
         extras = extras.assign(**{name: column[:, 0]})
-    return replace(block, values=values, extras=extras)
+    hashes = row_hashes(block.values) if chosen else None
+    return replace(block, values=values, extras=extras, hashes=hashes)
 
 
 def _of_stored(text: str, layout: Layout, features: np.ndarray, block: Block) -> Any:
