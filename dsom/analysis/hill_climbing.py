@@ -8,12 +8,12 @@ from dsom.analysis.bands import over_bands, to_all_units
 from dsom.map import Map
 
 
-def climb(map: Map, k: int) -> np.ndarray:
-    """(units,): the peak that each unit comes to, by steps to the densest of the `k` nearest."""
+def climb(map: Map, reach: int) -> np.ndarray:
+    """(units,): the peak that each unit comes to, by steps to the densest within `reach`."""
     points, heights = map.points, _heights(map)
 
     def densest(band: slice, squared: np.ndarray) -> np.ndarray:
-        near = squared <= np.partition(squared, k, axis=1)[:, k, None]
+        near = squared <= np.partition(squared, reach, axis=1)[:, reach, None]
         return np.where(near, heights, -1).argmax(axis=1)
 
     above = to_all_units(densest, points, points)

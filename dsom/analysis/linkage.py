@@ -1,142 +1,120 @@
-"""Clusters of units by average linkage: a given number, or as many as valleys part."""
+"""A given number of clusters of units, by average linkage or by Ward's."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
-from scipy.cluster.hierarchy import linkage
+from scipy import sparse
 from scipy.sparse.csgraph import connected_components
-from scipy.spatial.distance import cdist
 
 from dsom.analysis.bands import to_all_units
 from dsom.analysis.graph import graph_of
-from dsom.errors import InvalidValue
-from dsom.map import Map
+from dsom.analysis.units import Units
+from dsom.kernels.blas import on_one_thread
 
-MOST_LINKED = 4096  # units: SciPy holds two tables of their pairs, 134 MB in all
-_PIECES = 60, 200  # the least and the most that the search for valleys starts from
-_DEPTH = 0.6  # a valley has less than this share of the rows that its two sides lead one to expect
-_CHANCE = 1.5  # and its root falls short by this much, which is three of Poisson's deviations
-_ALONG = np.linspace(0, 1, 33)  # the places between two clusters' centres that are looked at
+_ENOUGH = 100  # rows, from which a cluster that stands apart counts in full
+_NEIGHBOURS = 8  # units that a unit's place is averaged with
 
-
-def by_count(map: Map, n_clusters: int) -> np.ndarray:
-    """(units,): the average-linkage tree of the units that win rows, cut at `n_clusters`."""
-    points = _centroids(map)
-    linked, nearest = _linked(map, points)
-    if n_clusters > len(linked):
-        raise InvalidValue(
-            f"n_clusters={n_clusters:,} is too many: this map has {len(linked):,} units to link, "
-            "since those that win no row are left out; ask for fewer, or train a larger map"
-        )
-    return _cut(points[linked], n_clusters)[nearest]
+# From one cluster's distances to all, its size and all sizes, to the cost of each merge.
+_Cost = Callable[[np.ndarray, float, np.ndarray], np.ndarray]
 
 
-def by_valleys(map: Map) -> np.ndarray:
-    """(units,): small pieces of the tree, merged until rows thin out between every two."""
-    assert map.hits is not None
-    linked, nearest = _linked(map, map.points)
-    points, widths = map.points[linked], map.require_density().widths[linked]
-    if len(linked) == 1:
-        return nearest
-    hits: np.ndarray = np.bincount(nearest, map.hits.ravel())
-    if (hits % 1).any():  # weights that are not copies say nothing about the number of rows
-        hits = hits / min(hits.min(), 1)
-    # Kernels narrower than the gaps between units would make a valley of every gap. A unit that
-    # has a cluster to itself must not fill its gap, though, so a width may only double, or
-    # reach a third of its rows' distance: in many dimensions they spread along few of them.
-    gaps = np.sqrt(to_all_units(lambda _, squared: np.partition(squared, 1)[:, 1], points, points))
-    widths = widths * np.clip(0.45 * gaps / widths, 1.1, max(2, points.shape[1] ** 0.5 / 3))
-    pieces = _cut(points, min(len(points), int(np.clip(len(points) // 8, *_PIECES))))
-    labels = _merged(pieces, points, hits, widths, _between_ends)
-    # The long tails of one skewed population pass that test too. So some valley must be a true one.
-    if len(np.unique(_merged(labels, points, hits, widths, _lower_peak))) == 1:
-        labels[:] = 0
-    return labels[nearest]
+def average(units: Units, count: int) -> np.ndarray:
+    """(linked,): labels by the mean distance between two clusters, less if one has few rows.
 
-
-def _centroids(map: Map) -> np.ndarray:
-    """The mean of each unit's own rows, if the map has it, and else its weights.
-
-    The neighbourhood draws weights into the gaps between clusters, where they link up wrongly.
+    Plain average linkage spends its clusters on stray units, and in many dimensions on any unit
+    whose mean is noisy. So the distance shrinks by the root of the share that the smaller cluster
+    has of the rows that it needs: `_ENOUGH`, or more where the two overlap. From there on size has
+    no say, so a rare population is not traded for half of a common one, as it is by Ward.
     """
-    if map.sums is None or map.hits is None:
-        return map.points
-    counts = map.hits.reshape(-1, 1) if map.counts is None else map.counts
-    return np.divide(map.sums, counts, out=map.points.copy(), where=counts > 0)
+    squared = _squared_distances(_steadied(units))
+    table = np.sqrt(squared, out=squared)
+    if units.rows is None:
+        return _cut(table, np.ones(len(table)), count, lambda apart, *_: apart)
+    total = units.rows.sum()
+
+    def cost(apart: np.ndarray, size: float, sizes: np.ndarray) -> np.ndarray:
+        # Up to twice `_ENOUGH` within reach of stray rows, and up to all rows where they mingle.
+        near, overlap = (_overlap(apart**2, units.scatter * wider) for wider in (12, 1))
+        needed = np.maximum(_ENOUGH * (1 + near), total * overlap)
+        return apart * np.sqrt(np.minimum(np.minimum(size, sizes) / needed, 1))
+
+    return _cut(table, units.rows, count, cost)
 
 
-def _linked(map: Map, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The units that enter the tree, and for every unit, the place of its nearest among them."""
-    linked = np.arange(len(points)) if map.hits is None else np.flatnonzero(map.hits)
-    if len(linked) > MOST_LINKED:
-        linked = np.sort(np.random.default_rng(0).choice(linked, MOST_LINKED, replace=False))
-    nearest = to_all_units(lambda _, squared: squared.argmin(axis=1), points, points[linked])
-    nearest[linked] = np.arange(len(linked))  # even where two are equal
-    return linked, nearest
+def ward(units: Units, count: int) -> np.ndarray:
+    """(linked,): labels by the least rise in the rows' squares about their cluster's mean."""
+
+    def cost(squared: np.ndarray, size: float, sizes: np.ndarray) -> np.ndarray:
+        return squared * (size * sizes / (size + sizes))
+
+    sizes = np.ones(len(units.means)) if units.rows is None else units.rows
+    return _cut(_squared_distances(units.means), sizes, count, cost, centroids=True)
 
 
-def _cut(points: np.ndarray, count: int) -> np.ndarray:
-    """Labels from 0. SciPy's `fcluster` would give too few where merges tie."""
-    n = len(points)
-    if count == n:
-        return np.arange(n)
-    children = linkage(points, "average")[: n - count, :2].astype(int).ravel()
-    parents = n + np.arange(len(children)) // 2
-    forest = graph_of(2 * n - count, children, parents, np.ones(len(children)))
-    return connected_components(forest, directed=False)[1][:n]
+def _overlap(squared: np.ndarray, scatter: float) -> np.ndarray:
+    """1 for two places that coincide, and 0.05 once they are as far apart as a row and its unit."""
+    return np.exp(-np.minimum(3 * squared / scatter, 50)) if scatter else np.zeros_like(squared)
 
 
-def _merged(
-    labels: np.ndarray,
-    points: np.ndarray,
-    hits: np.ndarray,
-    widths: np.ndarray,
-    expected: Callable[[np.ndarray], np.ndarray],
+def _steadied(units: Units) -> np.ndarray:
+    """Each mean, averaged with the nearest ones as far as their rows overlap.
+
+    In few dimensions they hardly do. In many, this takes out the noise that is a unit's own.
+    """
+    means, near = units.means, min(_NEIGHBOURS + 1, len(units.means))
+    if not units.scatter:
+        return means
+
+    def nearest(_: slice, squared: np.ndarray) -> np.ndarray:
+        found = np.argpartition(squared, near - 1)[:, :near]
+        return np.stack([found, np.take_along_axis(squared, found, 1)], axis=1)
+
+    found, squared = to_all_units(nearest, means, means).swapaxes(0, 1)
+    shares = _overlap(squared, units.scatter)
+    shares /= shares.sum(axis=1, keepdims=True)
+    parts = shares.ravel(), found.astype(int).ravel(), near * np.arange(len(means) + 1)
+    return sparse.csr_array(parts, shape=(len(means), len(means))) @ means
+
+
+def _squared_distances(points: np.ndarray) -> np.ndarray:
+    """Symmetric to the last bit, or a chain of nearest neighbours could run in a circle."""
+    table = on_one_thread(partial(np.matmul, points), points.T)
+    norms = table.diagonal().copy()
+    for i, row in enumerate(table):
+        row[i:] = np.maximum(norms[i] + norms[i:] - 2 * row[i:], 0)
+        row[:i] = table[:i, i]
+    return table
+
+
+def _cut(
+    table: np.ndarray, sizes: np.ndarray, count: int, cost: _Cost, centroids: bool = False
 ) -> np.ndarray:
-    """Merge the nearest two clusters that have no valley between them, for as long as any do."""
-    labels = np.unique(labels, return_inverse=True)[1]
+    """Labels from 0, after the cheapest merges. `table` is used up.
 
-    def centre(label: int) -> np.ndarray:
-        return np.average(points[labels == label], 0, hits[labels == label])
-
-    centres = np.array([centre(label) for label in range(labels.max() + 1)])
-    untested = cdist(centres, centres)
-    np.fill_diagonal(untested, np.inf)
-    while untested.min() < np.inf:
-        a, b = divmod(int(untested.argmin()), len(centres))
-        both = (labels == a) | (labels == b)
-        rows = _profile(centres[a], centres[b], points[both], hits[both], widths[both])
-        level = expected(rows)
-        if ((rows < _DEPTH * level) & (np.sqrt(level) - np.sqrt(rows) > _CHANCE)).any():
-            untested[a, b] = untested[b, a] = np.inf
+    It holds mean distances, or with `centroids` the squared distances between means. No merge makes
+    another cheaper, so any two clusters that are each other's nearest may merge at once, and a
+    chain of nearest neighbours finds them all in quadratic time.
+    """
+    n, sizes = len(table), sizes.astype(float)
+    np.fill_diagonal(table, np.inf)
+    merges, chain = [], [0]
+    while len(merges) < n - 1:
+        b = chain[-1]
+        costs = cost(table[b], sizes[b], sizes)
+        if len(chain) == 1 or costs.min() < costs[chain[-2]]:
+            chain.append(int(costs.argmin()))
             continue
-        labels[both] = a
-        centres[a] = centre(a)
-        untested[b] = untested[:, b] = np.inf
-        others = np.setdiff1d(labels, a)
-        untested[a, others] = untested[others, a] = cdist(centres[a, None], centres[others])[0]
-    return labels
-
-
-def _profile(
-    start: np.ndarray, end: np.ndarray, points: np.ndarray, hits: np.ndarray, widths: np.ndarray
-) -> np.ndarray:
-    """The rows within about a width of each place on a line, once they are projected on to it."""
-    length = np.linalg.norm(end - start)
-    projected = (points - start) @ (end - start) / (length or 1)
-    widths = np.maximum(widths, length / 10)  # finer detail than this is the units' own grain
-    kernels = np.exp(-0.5 * ((length * _ALONG[:, None] - projected) / widths) ** 2) / widths
-    return kernels @ hits * np.average(widths, weights=hits)
-
-
-def _between_ends(rows: np.ndarray) -> np.ndarray:
-    """The least that a log-concave density, such as one Gaussian, has between the two ends.
-
-    Unlike the lower peak, it tells a small population from the flank of a large one.
-    """
-    return rows[0] ** (1 - _ALONG) * rows[-1] ** _ALONG
-
-
-def _lower_peak(rows: np.ndarray) -> np.ndarray:
-    """The least that a density with one peak has at each place, given the rest."""
-    return np.minimum(np.maximum.accumulate(rows), np.maximum.accumulate(rows[::-1])[::-1])
+        a = chain[-2]
+        chain = chain[:-2] or [a]
+        merges.append((costs[a], a, b))
+        share = sizes[b] / (sizes[a] + sizes[b])
+        merged = (1 - share) * table[a] + share * table[b]
+        if centroids:
+            merged -= share * (1 - share) * table[a, b]
+        table[a] = table[:, a] = merged
+        table[:, b] = np.inf
+        sizes[a] += sizes[b]
+    cheapest = sorted(merges, key=lambda merge: merge[0])[: n - count]
+    ends = np.array([merge[1:] for merge in cheapest], int).reshape(-1, 2).T
+    return connected_components(graph_of(n, ends[0], ends[1], np.ones(n - count)))[1]
