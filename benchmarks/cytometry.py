@@ -62,7 +62,7 @@ def with_dsom(files, output):
 
     cells = dsom.Source([*map(str, files)], transform="arcsinh:5")
     som = dsom.SOM((10, 10), schedule="fit").fit(cells)
-    found = dsom.measures.clusters(som, n_clusters=CLUSTERS)
+    found = dsom.measures.clusters(som, CLUSTERS)
     table = dsom.measures.unit_statistics(found, cells, by="file")
     table["share"] = table["count"] / table["count"].sum("cluster")
     table[["count", "share", "median"]].to_dataframe().to_csv(output)

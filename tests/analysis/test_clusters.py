@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from scipy.optimize import linear_sum_assignment
 from sklearn.cluster import DBSCAN, AgglomerativeClustering, KMeans
 from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 import dsom
+from benchmarks.clustering import f1
 from benchmarks.workloads import mixture
 from dsom import measures
 from dsom.analysis import units
@@ -26,12 +26,6 @@ def trained(rows, end, shape=None, seed=0):
     """An ordered map, or one whose units are plain means of their rows."""
     som = dsom.SOM(shape, schedule=dsom.Cooling(15, end=end or 0.4), random_state=seed).fit(rows)
     return som if end else dsom.SOM(init=som.map_, schedule=dsom.Cooling(10, 0, 0)).fit(rows)
-
-
-def f1(truth, found):
-    shared = pd.crosstab(np.asarray(truth), np.asarray(found)).to_numpy()
-    scores = 2 * shared / (shared.sum(axis=1)[:, None] + shared.sum(axis=0))
-    return scores[linear_sum_assignment(-scores)].sum() / len(shared)
 
 
 def blobs(sizes, features, gap):
