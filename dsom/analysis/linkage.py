@@ -98,7 +98,8 @@ def _cut(
     """
     n, sizes = len(table), sizes.astype(float)
     np.fill_diagonal(table, np.inf)
-    merges, chain = [], [0]
+    merges: list[tuple[float, int, int]] = []
+    chain = [0]
     while len(merges) < n - 1:
         b = chain[-1]
         costs = cost(table[b], sizes[b], sizes)
