@@ -111,7 +111,10 @@ def _place(
                 near.lengths[j] = side
             for j in range(0, i, DOUBLES):
                 length = load(near.lengths, j)
-                off_middle = (near.squared[i] - load(near.squared, j)) / (length + length)
+                # Far from two units, a training row's t mostly tells whose mean it is part of, and
+                # noise would gather at the units. So there t is drawn to the middle.
+                span = maximum(length, near.squared[0] / 4)
+                off_middle = (near.squared[i] - load(near.squared, j)) / (span + span)
                 dx, dy = load(near.x, j) - ax, load(near.y, j) - ay
                 apart = fma(dx, dx, dy * dy)
                 # A pair counts for more if it is close on the lattice, and has the row between it.

@@ -63,6 +63,7 @@ def follow(tmp_path, monkeypatch):
         "plots",
         "supervised",
         "continuing",
+        "clustering",
         "outliers",
     ],
 )

@@ -19,7 +19,6 @@ from dsom.kernels.totals import WinnerSums
 from dsom.kernels.values import as_dense, row_hashes
 from dsom.map import Map
 from dsom.parallel.partitions import Partitions
-from dsom.preprocessing import sparse
 from dsom.preprocessing.bulk import fill_value_error
 from dsom.preprocessing.noise import residuals_left_out
 from dsom.preprocessing.novelty import still_constant
@@ -301,7 +300,7 @@ def _figures(earlier: Map, moved: Map, growth: np.ndarray, tally: Tally) -> dict
 
 
 def _some_hashes(trained: Map, count: int, block: Block) -> np.ndarray:
-    hashes = (sparse.hashes if block.sparse else row_hashes)(block.values)
+    hashes = row_hashes(block.values)
     return np.unique(hashes[usable_rows(block, trained.scaler.metric)])[:count]
 
 
