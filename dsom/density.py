@@ -9,7 +9,8 @@ from dsom.io.rows import Block
 from dsom.kernels.codebook import Codebook
 from dsom.kernels.compiler import kernel
 from dsom.kernels.mixture import log_mixture
-from dsom.kernels.projection import Projection, squared_distances
+from dsom.kernels.plain import PlainChunk
+from dsom.kernels.projection import Projection
 from dsom.kernels.totals import WinnerSums
 from dsom.kernels.values import is_sparse
 from dsom.lattice import Lattice
@@ -22,7 +23,6 @@ _NARROWEST = 0.05  # width, as a share of the median one
 _WILD = 25  # times the squared distance within which 95% of rows lie
 _STEPS = 10  # of EM, for the widths beside errors
 _NEAREST = 16  # units that share a row while the common factor is fitted
-_PAIRS = 2**18  # of a row and a unit, held at once, so that they stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,10 +196,7 @@ def _nearest(rows: Any, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np
     if is_sparse(rows):
         units, squared = rows.nearest(Codebook.of(weights, Projection(sparse=True)), k)
         return squared, units, np.full(len(rows), weights.shape[1])
-    squared, units = np.empty((len(rows), k)), np.empty((len(rows), k), int)
-    step = max(_PAIRS // len(weights), 16)
-    for part in (slice(first, first + step) for first in range(0, len(rows), step)):
-        to_all = squared_distances(rows[part], weights)
-        units[part] = np.sort(np.argpartition(to_all, k - 1, axis=1)[:, :k])
-        squared[part] = np.take_along_axis(to_all, units[part], axis=1)
-    return squared, units, np.count_nonzero(~np.isnan(rows), axis=1)
+    present = np.count_nonzero(~np.isnan(rows), axis=1)
+    chunk = PlainChunk(rows.astype(np.float32), None, bool((present == rows.shape[1]).all()))
+    units, distances = chunk.nearest(Codebook.of(weights, Projection(plain=True)), k)
+    return np.square(distances) * (present / rows.shape[1])[:, None], units, present

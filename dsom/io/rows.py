@@ -67,7 +67,11 @@ class Block:
         """A copy of the rows at these positions, without the carried columns."""
         weights = None if self.sample_weight is None else self.sample_weight[rows]
         errors = None if self.errors is None else self.errors[rows]
-        return Block(self.values[rows], weights, errors=errors)
+        # `take` is the faster, but it would first copy an array that is stored by columns.
+        by_rows = not self.sparse and self.values.flags.c_contiguous
+        return Block(
+            self.values.take(rows, 0) if by_rows else self.values[rows], weights, errors=errors
+        )
 
     def concatenate(*blocks: Block) -> Block:
         if len(blocks) == 1:

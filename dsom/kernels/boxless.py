@@ -37,7 +37,8 @@ from dsom.kernels.simd import (
     where,
     words,
 )
-from dsom.kernels.tiles import TILE_ROWS, Boxes, Tiles, new_points, take
+from dsom.kernels.threads import VALUE_COST, portions, share
+from dsom.kernels.tiles import TILE_ROWS, Boxes, Tiles, new_code, new_points, take
 
 RUN = 16  # units whose lowest score is kept, so that most of a large map's need no second look
 _FETCHED = 2**17  # values, at most, that are fetched ahead: more would not stay in the cache
@@ -107,9 +108,14 @@ def arrange_boxless(
             squares, balance, stretch = np.arange(rows.shape[1]), -balance, 1 / n_present
     if len(rows) <= _UNCODED_ROWS and rows.shape[1] >= _UNCODED_WIDTH:
         left = np.empty((len(rows), 0), np.float32)
-    code, points = new_points(*left.shape)
+    points = new_points(*left.shape)
     lengths = np.empty((len(points), TILE_ROWS), np.float32)
-    _fill_tiles(left, np.zeros_like(left[:1]), code, as_words(code), points, lengths)
+
+    def fill(run: slice) -> None:
+        own, code = left[run.start * TILE_ROWS : run.stop * TILE_ROWS], new_code(left.shape[1])
+        _fill_tiles(own, np.zeros_like(left[:1]), code, as_words(code), points[run], lengths[run])
+
+    share(fill, portions(len(points), TILE_ROWS * VALUE_COST * left.shape[1]))
     if precision is not None:
         # The scale that was taken out of `left` goes back in. An endless length has every unit
         # measured in full.

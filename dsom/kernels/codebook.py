@@ -1,5 +1,6 @@
 """A map's weights as chunks need them."""
 
+import threading
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,7 +13,18 @@ from dsom.kernels.sketching import sketch_of
 from dsom.kernels.tiles import Tiles, aligned
 from dsom.kernels.values import row_hashes
 
-_SKETCHED_ROWS = 2048  # that a search must have to repay finding the map's own axes
+# The rows, and the multiply-adds of a full scan, that repay finding the map's own axes.
+_SKETCHED_ROWS, _SKETCHED_COST = 2048, 2**29
+
+
+class _Sketches(dict[tuple, tuple[tuple, Sketch]]):
+    """Threads that made the same sketch side by side would only slow each other down."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Sketches, ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,18 +33,21 @@ class Codebook:
 
     weights: np.ndarray  # (M, features): float32, or float64 for rows that are
     projection: Projection
-    distinct: np.ndarray  # the lowest of each set of equal units: no other can win
     smooth: bool  # its units pull on their neighbours, so it may span few directions
-    _sketches: dict[tuple, tuple[tuple, Sketch]] = field(default_factory=dict, repr=False)
+    _sketches: _Sketches = field(default_factory=_Sketches, repr=False)
 
     @classmethod
     def of(cls, weights: np.ndarray, projection: Projection, smooth: bool = True) -> "Codebook":
         if projection.sparse:
-            return cls(weights, projection, np.arange(len(weights)), smooth)
+            return cls(weights, projection, smooth)
         single = aligned(weights.shape)
         single[:] = weights
-        distinct = np.sort(np.unique(row_hashes(single), return_index=True)[1])
-        return cls(single, projection, distinct, smooth)
+        return cls(single, projection, smooth)
+
+    @cached_property
+    def distinct(self) -> np.ndarray:
+        """The lowest of each set of equal units: no other can win."""
+        return np.sort(np.unique(row_hashes(self.weights), return_index=True)[1])
 
     @cached_property
     def table(self) -> np.ndarray:
@@ -55,11 +70,13 @@ class Codebook:
         if not tiles.points.size:
             return blank_sketch(tiles, len(self.weights))
         # Rows with gaps get no screen, so for them even a rough map's axes are worth a try.
-        follow = len(tiles.rows) >= _SKETCHED_ROWS and (self.smooth or tiles.gappy)
+        repays = len(tiles.rows) >= max(_SKETCHED_ROWS, _SKETCHED_COST / self.weights.size)
+        follow = repays and (self.smooth or tiles.gappy)
         kind = kind_of(tiles.points)
         sort, key = (kind, follow, tiles.gappy), (terms.balance, terms.squares.tobytes())
-        known = self._sketches.get(sort)
-        if known is None or known[0] != key:
-            known = key, sketch_of(self.weights, terms, kind, len(tiles.rows) if follow else 0)
-            self._sketches[sort] = known
+        with self._sketches.lock:
+            known = self._sketches.get(sort)
+            if known is None or known[0] != key:
+                known = key, sketch_of(self.weights, terms, kind, len(tiles.rows) if follow else 0)
+                self._sketches[sort] = known
         return known[1]

@@ -95,8 +95,8 @@ def principal_axes(sample: Any, fewest: int = 3) -> tuple[np.ndarray, np.ndarray
         starts = _even_starts(n_rows, _WIDTHS[-1])
         sketch = np.stack([rows.sum(axis=0) for rows in np.split(sample, starts[1:])], axis=1)
         probes = _orthonormal(sketch[:, : _WIDTHS[-1]]).astype(sample.dtype)
-        basis = _orthonormal(sample.T @ (sample @ probes))
-    scores = (sample @ basis.astype(sample.dtype)).astype(float)
+        basis = _orthonormal(product(sample.T, product(sample, probes)))
+    scores = product(sample, basis.astype(sample.dtype)).astype(float)
     variances, turn = np.linalg.eigh(scores.T @ scores / n_rows)
     axes = basis @ turn[:, ::-1]
     # An axis has no sign of its own. Give it one that rounding cannot flip.

@@ -69,6 +69,20 @@ class Crew(Executor):
             helper.result()
         return [results[i] for i in range(len(values))]
 
+    def start(self, function: Callable[[], T]) -> Callable[[], T] | None:
+        """What waits for `function`'s result, if there is a seat for it and one for the caller."""
+        if self.size < 2 or not self._free_seat():
+            return None
+        future = self._pool.submit(self._in_seat, function)
+
+        def result() -> T:
+            if not future.cancel():
+                return future.result()
+            self._seats.release()
+            return function()
+
+        return result
+
     @contextmanager
     def at_hand(self) -> Iterator[None]:
         """Have this thread share its work with this crew."""
@@ -104,6 +118,12 @@ def share(function: Callable[[Any], T], values: Sequence[Any]) -> list[T]:
     return _this_thread.crew.share(function, values)
 
 
+def alongside(function: Callable[[], T]) -> Callable[[], T]:
+    """Start `function` if a thread is idle. The result waits for it, or else calls it."""
+    crew = _this_thread.crew
+    return (crew and crew.start(function)) or function
+
+
 def runs(length: int, step: int) -> list[slice]:
     """For work whose last bits may depend on where it is cut, such as a matrix product."""
     return [slice(first, min(first + step, length)) for first in range(0, length, step)]
@@ -120,8 +140,10 @@ def portions(length: int, cost: float, multiple: int = 1) -> list[slice]:
     return runs(length, -(-step // multiple) * multiple if 2 * step > multiple else step)
 
 
-def product(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """``rows @ columns``, shared by runs of rows."""
+def product(rows: Any, columns: np.ndarray) -> np.ndarray:
+    """``rows @ columns``, shared by runs of rows if they are an array."""
+    if not isinstance(rows, np.ndarray):
+        return rows @ columns
     out = np.empty((len(rows), columns.shape[1]), np.result_type(rows, columns))
     step = max(PIECE_COST // (columns.size + VALUE_COST * len(columns)), 128)
     share(lambda run: np.matmul(rows[run], columns, out=out[run]), runs(len(rows), step))

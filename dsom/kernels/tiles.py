@@ -25,6 +25,7 @@ from dsom.kernels.simd import (
     prefetch,
     store,
 )
+from dsom.kernels.threads import VALUE_COST, portions, share
 
 TILE_ROWS = 64
 GROUP_ROWS = TILE_ROWS * TILE_ROWS
@@ -74,15 +75,25 @@ def padded(n: int, multiple: int = DOUBLES) -> int:
     return -(-n // multiple) * multiple
 
 
-def new_points(n_rows: int, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """Room for one row's code, and for all of them in tiles."""
-    code = aligned((padded(width, PIECE),), KIND)
+def new_code(width: int) -> np.ndarray:
+    """Room for one row's code."""
+    return aligned((padded(width, PIECE),), KIND)
+
+
+def new_points(n_rows: int, width: int) -> np.ndarray:
+    """Room for the rows' codes, in tiles."""
+    code = new_code(0)
     shape = -(-n_rows // TILE_ROWS), -(-width * code.itemsize // 4), TILE_ROWS
-    return code, aligned(shape, as_words(code).dtype)
+    return aligned(shape, as_words(code).dtype)
 
 
 def take(rows: np.ndarray, order: np.ndarray) -> np.ndarray:
-    return np.take(rows, order, axis=0, out=aligned((len(order), rows.shape[1])), mode="clip")
+    taken = aligned((len(order), rows.shape[1]))
+    share(
+        lambda run: np.take(rows, order[run], axis=0, out=taken[run], mode="clip"),
+        portions(len(order), VALUE_COST * rows.shape[1]),
+    )
+    return taken
 
 
 def arrange(
@@ -98,7 +109,7 @@ def arrange(
     order = np.arange(len(chosen), dtype=np.uint32)
     scratch = np.empty_like(order), np.empty(len(order), np.float32)
     _sort(points, order, *scratch, np.empty(_BUCKETS + 1, int), np.empty((256, 2), int))
-    code, tiled = new_points(*points.shape)
+    code, tiled = new_code(points.shape[1]), new_points(*points.shape)
     n_tiles, width = len(tiled), points.shape[1]
     ends = np.empty((2, n_tiles, len(code)), np.float32)
     centres = aligned((n_tiles, width))

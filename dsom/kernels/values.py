@@ -70,14 +70,15 @@ def row_hashes(values: Any) -> np.ndarray:
     return out
 
 
-def slabs(values: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-    """Runs of rows in C order. A table's columns are transposed a cacheful at a time."""
+def slabs(values: np.ndarray, run: slice = slice(None)) -> Iterator[tuple[slice, np.ndarray]]:
+    """A run of rows, in parts in C order. A table's columns are transposed a cacheful at a time."""
     if values.flags.c_contiguous or not values.flags.f_contiguous:
-        yield slice(None), read_only(np.ascontiguousarray(values))
+        yield run, read_only(np.ascontiguousarray(values[run]))
         return
+    first, past, _ = run.indices(len(values))
     slab = np.empty((max(_SLAB // values.shape[1], 16), values.shape[1]), values.dtype)
-    for start in range(0, len(values), len(slab)):
-        rows = slab[: len(values) - start]
+    for start in range(first, past, len(slab)):
+        rows = slab[: past - start]
         _transpose(read_only(values.T), start, rows)
         yield slice(start, start + len(rows)), read_only(rows)
 

@@ -11,6 +11,7 @@ from dsom.io.rows import Block
 from dsom.kernels.chunk import Chunk
 from dsom.kernels.plain import PlainChunk
 from dsom.kernels.projection import Projection
+from dsom.kernels.threads import runs, share
 from dsom.preprocessing import sparse
 from dsom.preprocessing.reduction import Reduction
 from dsom.preprocessing.scaling import Scaler
@@ -20,6 +21,7 @@ from dsom.spec import not_for_sparse
 if TYPE_CHECKING:
     from dsom.kernels.sparse.chunk import SparseChunk
 
+_CACHED_VALUES, _SPARSE_ROWS = 2**17, 2**13  # that are reduced at once
 _TOO_LARGE = "the data is over 1e38 times the map's size; check its units"
 
 
@@ -30,10 +32,22 @@ class Preparation:
     rule: str
     reduction: Reduction | None = None  # for rows that have no gaps and no errors
 
+    def take(self, block: Block, places: np.ndarray) -> Block:
+        """Some rows, as `chunk` needs them. Wide ones are reduced while they are in the cache."""
+        if not (reduction := self.reduction):
+            return block.take(places)
+        reduced = np.empty((len(places), reduction.width), np.float32)
+
+        def reduce(run: slice) -> None:
+            reduced[run] = reduction.of_rows(self.rows(block.take(places[run]), np.float32)[0])
+
+        step = _SPARSE_ROWS if block.sparse else _CACHED_VALUES // len(reduction.axes) + 16
+        share(reduce, runs(len(places), step))
+        return Block(reduced, None if block.sample_weight is None else block.sample_weight[places])
+
     def chunk(self, projection: Projection, block: Block) -> "Chunk | PlainChunk | SparseChunk":
         if self.reduction:
-            reduced = self.reduction.of_rows(self.rows(block, np.float32)[0])
-            return searchable(PlainChunk(reduced, block.sample_weight, True), projection)
+            return searchable(PlainChunk(block.values, block.sample_weight, True), projection)
         if block.sparse or projection.sparse:
             return self._sparse_chunk(block)
         return searchable(self.plain(block), projection)

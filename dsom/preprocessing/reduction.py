@@ -28,7 +28,7 @@ class Reduction:
         if is_sparse(rows):
             coordinates, squares = rows.times(self.axes), rows.squared_lengths
         else:
-            coordinates, squares = product(rows, self.axes), np.vecdot(rows, rows)
+            coordinates, squares = rows @ self.axes, np.vecdot(rows, rows)
         reduced[:, :-1] = coordinates
         reduced[:, -1] = np.sqrt(np.maximum(squares - np.vecdot(coordinates, coordinates), 0))
         return reduced

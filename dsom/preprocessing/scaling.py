@@ -13,6 +13,7 @@ import numpy as np
 
 from dsom.errors import InvalidValue
 from dsom.io.layout import Layout
+from dsom.kernels.threads import VALUE_COST, portions, share
 from dsom.kernels.values import is_sparse, read_only, shift_and_scale, slabs
 from dsom.metrics import METRICS, Metric
 from dsom.preprocessing.bulk import (
@@ -131,8 +132,12 @@ class Scaler:
         else:
             encoded = np.empty(values.shape, dtype)
             gain = read_only(gain)
-            bad = [shift_and_scale(slab, centre, gain, encoded[run]) for run, slab in slabs(values)]
-            finite = not any(bad)
+
+            def count_bad(rows: slice) -> int:
+                parts = slabs(values, rows)
+                return sum(shift_and_scale(slab, centre, gain, encoded[run]) for run, slab in parts)
+
+            finite = not any(share(count_bad, portions(len(values), VALUE_COST * len(gain))))
         return encoded, self.metric.prepare(encoded) and finite
 
     def precision(self, errors: np.ndarray) -> np.ndarray:

@@ -41,7 +41,7 @@ class Searcher:
     def unrounded(self) -> Codebook:
         """For float64 rows, and the plain search."""
         points = np.ascontiguousarray(self.points)
-        return Codebook(points, Projection(plain=True), np.arange(len(points)), smooth=False)
+        return Codebook(points, Projection(plain=True), smooth=False)
 
     @cached_property
     def apart(self) -> np.ndarray:

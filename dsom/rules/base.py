@@ -64,13 +64,12 @@ class EpochStats(NamedTuple):
     winners: WinnerSums
     activity: Activity | None = None
     radii: np.ndarray | None = None  # that `activity` was counted with
-    codebook: Codebook | None = None  # that was searched, which held-out rows can share
 
     def without_values(self) -> "EpochStats":
         """Less the sums that only the update needed, which are as large as the map."""
         nothing = np.empty((0, 0))
         winners = self.winners._replace(values=nothing, counts=nothing)
-        return self._replace(winners=winners, codebook=None)
+        return self._replace(winners=winners)
 
     def figures(self, length_scale: float) -> dict[str, float]:
         """A row of the history. `length_scale` turns working units into scaled ones."""

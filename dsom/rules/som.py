@@ -29,7 +29,7 @@ class BatchSom(Rule):
         counts = sums.counts if self.context.gaps else sums.hits[:, None]
         around = self.lattice, epoch.sigma, self.spec.neighborhood
         weights = batch_update(state.weights, sums.values, counts, *around)
-        return State(self._constrained(weights)), EpochStats(sums, codebook=codebook)
+        return State(self._constrained(weights)), EpochStats(sums)
 
     def assess(self, state: State, data: Data) -> tuple[State, EpochStats]:
         # A batch SOM keeps its last sums for `partial_fit`, since its weights are a blur of them.

@@ -37,6 +37,7 @@ _WARM_UP = {"pca": 3}  # epochs, where the start has no folds to undo; otherwise
 _IN_FULL = 0.9  # Below this range, the closest fit needs every feature.
 _ROUNDS, _BY_ERROR = 6, 0.6  # of swaps; their rows, as a share of the most that cooling uses
 _KMER_FINISH, _MOST_FINISH = 4, 5  # epochs after the stop
+_FINISH_ROWS, _FINISH_ROWS_A_UNIT = 2**16, 40  # in all but the last of those
 _FINISH_A_SHARE = 8  # epochs, if cooling had explained none of the distortion
 _REHEAT = 0.14  # in ln s, for each epoch that a reduced map has in which to take up all features
 
@@ -105,8 +106,9 @@ def _finish(model: Model, chosen: Phase, choice: Choice) -> Phase:
         Epoch(last.number + i + 1, float(ranges[i]), 0, float(progress[i])) for i in range(count)
     ]
     samples = [ALL_ROWS] * count
-    if was_reduced and model.data.stats.n_usable > 2 * model.sample_size:
-        samples[:-1] = [Sample(model.sample_size)] * (count - 1)
+    size = min(max(_FINISH_ROWS, _FINISH_ROWS_A_UNIT * model.lattice.size), model.sample_size)
+    if model.job.spec.takes_means and model.data.stats.n_usable > 2 * size:
+        samples[:-1] = [Sample(size)] * (count - 1)
     return Phase("finish", epochs, state, path, samples, choice=choice)
 
 

@@ -23,6 +23,7 @@ from dsom.training.job import Job, digest
 from dsom.training.memory import Memory
 
 T = TypeVar("T")
+Take = Callable[[Block, np.ndarray], Block]
 _POOL_ROWS, _POOL_VALUES = 2**20, 2**25  # at most
 _SMALL_EPOCH = 5e9  # rows x features x units
 _SMALL_DATA = 2**26  # bytes
@@ -141,9 +142,10 @@ class Dataset:
 
     def take(self, *positions: np.ndarray) -> list[Block]:
         """For each array of positions, those rows, here and in that order. It takes one pass."""
-        distinct = np.unique(np.concatenate(positions))
+        distinct, places = np.unique(np.concatenate(positions), return_inverse=True)
         block = Block.concatenate(*self._at(distinct).compute())
-        return [block.take(np.searchsorted(distinct, wanted)) for wanted in positions]
+        ends = np.cumsum([len(each) for each in positions])
+        return [block.take(own) for own in np.split(places, ends[:-1])]
 
     def tenth(self, inside: bool = True) -> Partitions:
         """A scattered tenth of the rows, or the others, whatever the blocks' sizes."""
@@ -205,9 +207,10 @@ class Dataset:
         blocks, n_rows, weight = self.blocks, self.stats.n_usable, self.stats.weight
         n_features = len(preparation.scaler.kept)
         if positions is not None:
-            blocks, n_rows, weight = self._at(positions), len(positions), len(positions)
+            blocks = self._at(positions, preparation.take)
+            n_rows = weight = len(positions)
             if self.stats.weight != self.stats.n_usable or self.stats.lightest != 1:
-                weight = blocks.map_reduce(_weight)
+                weight = self._at(positions).map_reduce(_weight)
         elif as_one:
             blocks = self._at(np.arange(n_rows))
         stored = self.stats.stored_in(n_rows)
@@ -223,13 +226,15 @@ class Dataset:
             chunks = chunks.persist()  # Otherwise they stream: each pass reads them again.
         return Chunks(chunks, weight, n_rows, nbytes)
 
-    def _at(self, positions: np.ndarray) -> Partitions:
+    def _at(self, positions: np.ndarray, take: Take = Block.take) -> Partitions:
         starts = np.cumsum([0, *self.stats.usable])
         cuts = np.searchsorted(positions, starts)
         touched = np.flatnonzero(np.diff(cuts))
         local = [positions[cuts[i] : cuts[i + 1]] - starts[i] for i in touched]
         all_usable = [self.stats.usable[i] == self.stats.lengths[i] for i in touched]
-        return self.blocks[touched].map("select", partial(_select, self.metric), local, all_usable)
+        return self.blocks[touched].map(
+            "select", partial(_select, self.metric, take), local, all_usable
+        )
 
     def _release_blocks(self) -> None:
         derived = self.validation, self.pool, self.whole.pool, *self._thinned
@@ -259,8 +264,10 @@ def _with_chunks(epochs: Callable[[Chunks], T], sizes: Any, partitions: Partitio
     return epochs(Chunks(partitions, *sizes))
 
 
-def _select(metric: Metric, block: Block, positions: np.ndarray, all_usable: bool) -> Block:
-    return block.take(positions if all_usable else usable_rows(block, metric)[positions])
+def _select(
+    metric: Metric, take: Take, block: Block, positions: np.ndarray, all_usable: bool
+) -> Block:
+    return take(block, positions if all_usable else usable_rows(block, metric)[positions])
 
 
 def _tenth(inside: bool, block: Block, start: int) -> Block:

@@ -20,9 +20,9 @@ class HeldOut(NamedTuple):
     typical_weight: float  # of a training row
     unseen: bool  # If none could be spared, these are training rows, and show only the order.
 
-    def figures(self, rule: Rule, state: State, stats: EpochStats, sigma: float) -> Figures:
+    def errors(self, rule: Rule, state: State) -> Figures:
         ranks = min(1 + self.judges_order, rule.lattice.size)
-        units, distances = self.chunk.nearest(stats.codebook or rule.codebook(state), ranks)
+        units, distances = self.chunk.nearest(rule.codebook(state), ranks)
         figures = {}
         if self.unseen:
             error = _mean(distances[:, 0], units, self.sample_weight)
@@ -31,13 +31,16 @@ class HeldOut(NamedTuple):
             figures["topographic_error"] = topographic_error(
                 rule.lattice, units, self.sample_weight
             )
-        if len(self.rows):
-            around = rule.lattice, sigma, self.typical_weight
-            outline = Density.outline(stats.winners, stats.radii, *around)
-            density = outline.fitted_to(self.rows[:512], state.weights)
-            logs = density.log_density(self.rows, state.weights, self.volume)
-            figures["log_likelihood"] = float(logs.mean())
         return figures
+
+    def likelihood(self, rule: Rule, state: State, stats: EpochStats, sigma: float) -> Figures:
+        if not len(self.rows):
+            return {}
+        around = rule.lattice, sigma, self.typical_weight
+        outline = Density.outline(stats.winners, stats.radii, *around)
+        density = outline.fitted_to(self.rows[:512], state.weights)
+        logs = density.log_density(self.rows, state.weights, self.volume)
+        return {"log_likelihood": float(logs.mean())}
 
 
 def topographic_error(lattice: Lattice, units: np.ndarray, weight: np.ndarray | None) -> float:

@@ -19,6 +19,7 @@ from dsom.rules.base import RuleContext
 from dsom.training.spreading import spread
 
 _VALUES = 2**22  # in the rows that a rule carries
+_MOST_OF_IT = 0.8  # of the variance: if half of the axes hold this, the others are not needed
 _THIN = 1e-4  # Rows lie on a line if their second spread is under this share of their first.
 _LARGE = 2**18  # values, past which float64 would slow the fit down
 
@@ -42,6 +43,8 @@ class InitSample:
         stats, scaler = self._stats, self._scaler
         projection, some = self._for_search(n_units, smooth, plain)
         variance = stats.moments.variance[scaler.kept] @ scaler.gain**2
+        if scaler.metric.keeps_origin:  # Its rows have length 1.
+            variance = 1 - self._mean @ self._mean
         gaps = bool(stats.has_gap[scaler.kept].any())
         return RuleContext(projection, gaps, float(variance), stats.lightest, some)
 
@@ -49,7 +52,10 @@ class InitSample:
         self, context: RuleContext, n_units: int, plain: bool
     ) -> tuple[Reduction, RuleContext]:
         """The reduction to the leading axes, and what a rule may know of the reduced rows."""
-        reduction = Reduction(with_mean(self._principal[1][:, : self._n_axes], self._mean))
+        spreads, axes = self._principal
+        half = self._n_axes // 2
+        suffices = spreads[:half] @ spreads[:half] >= _MOST_OF_IT * context.variance
+        reduction = Reduction(with_mean(axes[:, : half if suffices else self._n_axes], self._mean))
         rows, projection = reduction.of_rows(self._rows[:1024]), Projection(plain=True)
         if not plain:
             own_axes, mean = np.eye(reduction.width), rows.mean(axis=0, dtype=float)

@@ -173,7 +173,9 @@ class Model:
                 return None
             block = self.samples.init  # Too few rows to spare any, so all of them are judged.
         return HeldOut(
-            preparation.chunk(rule.context.projection, block),
+            preparation.chunk(
+                rule.context.projection, preparation.take(block, np.arange(len(block)))
+            ),
             block.sample_weight,
             self.scaler.length_scale,
             judges_order,

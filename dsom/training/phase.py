@@ -3,10 +3,12 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from dsom.kernels.threads import alongside
 from dsom.progress import PhaseProgress
 from dsom.result import Figures
 from dsom.rules.base import Data, Epoch, EpochStats, Rule, State
@@ -133,10 +135,11 @@ def advance(
     deadline, sample = time.monotonic() + seconds, phase.sample
     while True:
         state, epoch = phase.state.as_stored(), phase.epochs[len(phase.history)]
+        judged = held_out and alongside(partial(held_out.errors, rule, state))
         after, stats = rule.epoch(state, data, epoch)
         figures = {"sigma": epoch.sigma} | stats.figures(length_scale)
-        if held_out:
-            figures |= held_out.figures(rule, state, stats, epoch.sigma)
+        if held_out and judged:
+            figures |= judged() | held_out.likelihood(rule, state, stats, epoch.sigma)
         phase = phase.after(state, after.as_stored(), figures, stats)
         if phase.ended or phase.sample != sample or time.monotonic() >= deadline:
             return phase
