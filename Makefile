@@ -39,6 +39,10 @@ bench: .venv/installed .venv-peers/installed .venv-somoclu/installed .venv-flows
 	$(BENCH) benchmarks.formats
 	$(BENCH) benchmarks.reading
 	$(BENCH) benchmarks.inspection
+	$(BENCH) benchmarks.clustering
+	$(BENCH) benchmarks.imputation
+	$(BENCH) benchmarks.outliers
+	$(BENCH) benchmarks.supervised
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -64,11 +64,14 @@ def report(results):
             else f"~{seconds} s"
         )
 
-    for ours, peers, others in (
-        ("dsom_fixed", PEERS, ["dsom_default"]),
-        ("dsom_kmeans", ("faiss", "sklearn"), []),
+    for ours, peers in (
+        ("dsom_default", PEERS),
+        ("dsom_fixed", PEERS),
+        ("dsom_kmeans", ("faiss", "sklearn")),
     ):
-        names = [n for n in (ours, *peers, *others) if all(n in of for of in results.values())]
+        names = [n for n in (ours, *peers) if all(n in of for of in results.values())]
+        if ours not in names:
+            continue
         gains = {
             w: fastest(peers, of)["seconds"] / of[ours]["seconds"] for w, of in results.items()
         }
@@ -103,6 +106,7 @@ def main():
     parser.add_argument("--sequential", action="store_true", help="only that rule, and MiniSom")
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=WORKLOADS, help="workloads")
     parser.add_argument("--fastest", action="store_true", help="of the other SOMs, only fastersom")
+    parser.add_argument("--no-kmeans", action="store_true")
     parser.add_argument("--quick", action="store_true")
     args = parser.parse_args()
     pythons = {"peers": args.peers, "somoclu": args.somoclu}
@@ -115,6 +119,7 @@ def main():
         print_table(["workload", "dsom, rows a second", "MiniSom", "times faster"], rows)
         return
     left_out = {SEQUENTIAL[0], *(PEERS[1:] if args.fastest else ())}
+    left_out |= {fit.__name__ for fit in KMEANS if args.no_kmeans}
     names = [fit.__name__ for fit in SOMS | KMEANS if fit.__name__ not in left_out]
     results = {
         name: compete(
