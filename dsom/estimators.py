@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy, deepcopy
 from dataclasses import replace
+from functools import partial
 from inspect import Parameter, signature
 from traceback import walk_stack
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
@@ -404,4 +405,7 @@ class KMeans(ClusterMixin, Estimator):
         self.n_iter_ = result.history.sizes["epoch"]
         self.__dict__.pop("labels_", None)
         if not (X.source.locations or X.lazy):
-            self.labels_ = self.predict(X)
+            # A row of no weight has a centre too.
+            self.labels_ = self.predict(
+                X.map_blocks("unweighted", partial(replace, sample_weight=None))
+            )

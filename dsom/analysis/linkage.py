@@ -110,7 +110,7 @@ def _cut(
         chain = chain[:-2] or [a]
         merges.append((costs[a], a, b))
         share = sizes[b] / (sizes[a] + sizes[b])
-        merged = (1 - share) * table[a] + share * table[b]
+        merged = sizes[a] / (sizes[a] + sizes[b]) * table[a] + share * table[b]
         if centroids:
             merged -= share * (1 - share) * table[a, b]
         table[a] = table[:, a] = merged

@@ -96,7 +96,21 @@ def outlier_limits(winners: np.ndarray, distances: np.ndarray, n_units: int) -> 
     reach = (distances - medians[winners]) / allowed[winners]
     # With the two more values, a sample too small to show its tail cannot narrow the limits.
     usual *= np.clip(np.quantile(np.r_[reach[reach < _PLAIN], 1, 1], 1 - _FLAGGED), *_STRETCH)
-    return Limits(medians, leaning(_NORMAL * deviations, usual, ROWS_FOR_DEVIATION))
+    deviations = leaning(_NORMAL * deviations, usual, ROWS_FOR_DEVIATION)
+    shared = _farthest_shared(winners, distances, n_units)
+    return Limits(medians, np.maximum(deviations, (shared - medians) / _DEVIATIONS))
+
+
+def _farthest_shared(winners: np.ndarray, distances: np.ndarray, n_units: int) -> np.ndarray:
+    """Where most rows are repeats, as in ratings, each unit's largest distance that recurs.
+
+    Most of a unit's rows may then be one point, with no deviation, beside which others are common.
+    """
+    farthest = np.zeros(n_units)
+    distinct, which, counts = np.unique(distances, return_inverse=True, return_counts=True)
+    if 2 * len(distinct) < len(distances):
+        np.maximum.at(farthest, winners, distances * (counts[which] > 1))
+    return farthest
 
 
 def _medians(winners: np.ndarray, values: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -50,17 +50,22 @@ class Crew(Executor):
         helpers: list[Future[None]] = []
         waiting = iter(range(len(values)))
 
-        def work(recruits: bool) -> None:
+        def work(recruit: Callable[[int], None] | None = None) -> None:
             try:
                 for i in waiting:
-                    while recruits and i + 1 + len(helpers) < len(values) and self._free_seat():
-                        helpers.append(self._pool.submit(self._in_seat, work, False))
+                    if recruit:
+                        recruit(len(values) - i - 1)
                     results[i] = function(values[i])
             finally:  # after an error, leave the others nothing to start
                 list(waiting)
 
+        # If `work` named itself, the cycle would keep the values alive until the next collection.
+        def recruit(left: int) -> None:
+            while len(helpers) < left and self._free_seat():
+                helpers.append(self._pool.submit(self._in_seat, work))
+
         try:
-            self.run(work, True)
+            self.run(work, recruit)
         finally:
             started = [helper for helper in helpers if not helper.cancel()]
             for _ in range(len(helpers) - len(started)):

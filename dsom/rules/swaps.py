@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsom.kernels.chunk import Codebook
-from dsom.kernels.values import as_dense
+from dsom.kernels.values import as_dense, row_hashes
 from dsom.rules.base import Data, Epoch, EpochStats, State
 from dsom.rules.som import BatchSom
 
@@ -24,7 +24,7 @@ _REACHES = (1.0, 0.25)
 # A lattice's swaps weigh the fourth power of the distance. By its square, a population of one row
 # in two thousand is seldom worth a unit, however distinct it is.
 _POWERS = {"som": 4, "kmeans": 2}
-_FEWEST_ROWS = 5  # that a lattice's unit must gain, so that a lone outlier cannot claim it
+_FEWEST_ROWS = 4  # that must share a gain on a lattice, so that a lone outlier cannot claim a unit
 
 
 class Swapping(BatchSom):
@@ -53,7 +53,8 @@ class Swapping(BatchSom):
             1 - np.minimum(joint.hits[n_units:] / cells.hits[hosts], 0.5)
         )
         if self.spec.has_lattice:
-            gains[joint.rows[n_units:] < _FEWEST_ROWS] = 0
+            # Of n equal terms, the sum's square is n times the sum of squares.
+            gains *= (joint.losses**2 >= _FEWEST_ROWS * joint.squared_losses)[n_units:]
 
         weights, order = weights.copy(), np.arange(n_units)
         for unit, place in _pairs(cells.net_losses(), cells.heirs.argmax(axis=1), gains, hosts):
@@ -82,9 +83,9 @@ class Swapping(BatchSom):
 class _Cells(NamedTuple):
     """For each unit, sums over the rows that it wins."""
 
-    rows: np.ndarray  # how many, whatever their weights
     hits: np.ndarray
     losses: np.ndarray  # what their distances, to some power, would grow by, without the unit
+    squared_losses: np.ndarray
     heirs: Any  # (units, units), sparse: their weight, by second winner
 
     @classmethod
@@ -103,7 +104,8 @@ class _Cells(NamedTuple):
         weights = (
             np.ones(len(first)) if chunk.sample_weight is None else chunk.sample_weight[counted]
         )
-        terms = None, weights, weights * (far**power - near**power)
+        losses = weights * (far**power - near**power)
+        terms = weights, losses, losses**2
         heirs = csr_array((weights, (first, second)), (n_units, n_units))
         return cls(*(np.bincount(first, each, n_units) for each in terms), heirs)  # type: ignore[call-arg]
 
@@ -135,8 +137,11 @@ class _Survey(NamedTuple):
     def of(cls, codebook: Codebook, power: int, seed: list[int], chunk: Any) -> "_Survey":
         """A row's chance goes as the fourth power of its distance."""
         units, distances = chunk.nearest(codebook, 2)
-        luck = np.random.default_rng(seed).exponential(size=len(units))
-        priorities, winners = np.nan_to_num(distances[:, 0]) ** 4 / luck, units[:, 0]
+        # A row's luck is a hash of its distance, so that it is the same in any chunk.
+        winners, keys = units[:, 0], np.empty((len(units), 1 + len(seed)))
+        keys[:, 0], keys[:, 1:] = _roughly(np.nan_to_num(distances[:, 0])), seed
+        luck = -np.log(((row_hashes(keys) >> np.uint64(12)) + 0.5) / 2**52)
+        priorities = keys[:, 0] ** 4 / luck
         highest, rows = np.zeros(len(codebook.weights)), np.zeros_like(codebook.weights)
         np.maximum.at(highest, winners, priorities)
         if len(chosen := np.flatnonzero((priorities == highest[winners]) & (priorities > 0))):
@@ -146,6 +151,12 @@ class _Survey(NamedTuple):
         )
 
 
+def _roughly(values: np.ndarray) -> np.ndarray:
+    """To three digits, so that rounding breaks no tie, as between the two rows of one unit."""
+    fractions, exponents = np.frexp(values)
+    return np.ldexp(np.rint(fractions * 2**11), exponents - 11)
+
+
 def _pairs(
     losses: np.ndarray, heirs: np.ndarray, gains: np.ndarray, hosts: np.ndarray
 ) -> list[tuple[int, int]]:
@@ -153,6 +164,7 @@ def _pairs(
 
     A loss holds only while the unit's heir stays, and a gain only while the candidate's host does.
     """
+    losses, gains = _roughly(losses), _roughly(gains)
     needed, gone = np.zeros((2, len(losses)), bool)
     pairs, units = [], iter(np.argsort(losses, kind="stable").tolist())
     for place in np.argsort(-gains, kind="stable").tolist():

@@ -100,6 +100,8 @@ def _finish(model: Model, chosen: Phase, choice: Choice) -> Phase:
     if model.job.spec.takes_means and model.data.stats.n_usable >= _FEW_ROWS:
         left = chosen.history[stop]["distortion"] / (max(row["distortion"] for row in path) or 1)
         count = int(np.clip(_FINISH_A_SHARE * left, 1, count))
+    if chosen.swaps and not chosen.samples[0].by_error:
+        count = _MOST_FINISH  # Held-out rows join now, and at range 0 a far one unsettles its unit.
     ranges = last.sigma * np.exp(_REHEAT * was_reduced * np.arange(count)[::-1])
     progress = np.linspace(last.progress, 1, count)
     epochs = [
@@ -115,7 +117,8 @@ def _finish(model: Model, chosen: Phase, choice: Choice) -> Phase:
 def _longest_finish(model: Model) -> int:
     if model.job.spec.rule == "kmer":
         return _KMER_FINISH
-    return _MOST_FINISH if model.reduction else 2
+    swaps = isinstance(model.criterion, Fit) and model.job.spec.takes_means
+    return _MOST_FINISH if model.reduction or swaps else 2
 
 
 def _with_swaps(model: Model, cooling: Phase, budget: int) -> Phase | None:

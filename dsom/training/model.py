@@ -129,7 +129,8 @@ class Model:
     def _n_axes(self) -> int:
         """To cool along, or 0. Gaps and errors belong to the data's own axes, as does a density."""
         spec, data = self.job.spec, self.data
-        wide = len(self.scaler.kept) > _WIDE and spec.takes_means
+        # A map of fewer units is cheaper than the axes, in time and in memory.
+        wide = len(self.scaler.kept) > _WIDE and self.lattice.size > _AXES and spec.takes_means
         exact = len(data.stats.gaps) or data.layout.options.get("errors") or data.validation
         return _AXES if wide and spec.monitor and spec.monitor.judges_held_out and not exact else 0
 

@@ -88,7 +88,7 @@ class Phase:
 
     @property
     def remaining(self) -> int:
-        return 0 if self.ended else len(self.epochs) - len(self.history)
+        return 0 if self.ended else max(len(self.epochs) - len(self.history), 0)
 
     @property
     def progress(self) -> PhaseProgress:

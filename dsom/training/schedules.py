@@ -38,12 +38,15 @@ def follow_schedule(model: Model, run: Run) -> list[Phase]:
 
     if not spec.has_lattice:
         is_own_start, is_batch = spec.init in ("k-means++", "sample"), spec.algorithm == "batch"
-        starts = _swapped(model, run, starts) if is_own_start else starts
-        epochs = planned(np.zeros(spec.max_iter if is_batch else min(spec.max_iter, _ANNEALING)))
         variance = model.rule.context.variance / starts[0].weights.shape[1]
         least_gain = _GAIN_A_TOL * spec.tol * (is_own_start and is_batch)
         settled = partial(_has_settled, spec.tol * variance, least_gain)
-        return run([Phase(f"start {i}", epochs, s, until=settled) for i, s in enumerate(starts, 1)])
+        phases = []
+        for i, (start, before) in enumerate(_swapped(model, run, starts, is_own_start), 1):
+            most = spec.max_iter - len(before) if is_batch else min(spec.max_iter, _ANNEALING)
+            epochs = planned(np.zeros(most))
+            phases.append(Phase(f"start {i}", epochs, start, before * is_batch, until=settled))
+        return run(phases)
     if isinstance(spec.schedule, Cooling):
         ranges = spec.schedule.ranges(model.lattice.widest_range(spec.neighborhood))
         return run([Phase("cooling", planned(ranges), starts[0])])
@@ -57,16 +60,21 @@ def follow_schedule(model: Model, run: Run) -> list[Phase]:
     return [cool_once(run, model, starts[0], criterion)]
 
 
-def _swapped(model: Model, run: Run, starts: list[State]) -> list[State]:
-    """k-means' starts, made good by swaps. On large data those use a sample."""
+def _swapped(
+    model: Model, run: Run, starts: list[State], is_own_start: bool
+) -> list[tuple[State, list[Figures]]]:
+    """k-means' starts, made good by swaps, and the epochs that took: at most half of `max_iter`."""
+    rounds = min(_MOST_ROUNDS, model.job.spec.max_iter // (2 * ROUND))
+    if not (is_own_start and rounds):
+        return [(start, []) for start in starts]
     sample, size = ALL_ROWS, max(_SWAP_ROWS, _SWAP_ROWS_A_CENTRE * model.lattice.size)
     if model.data.stats.n_usable > 2 * size:
         sample = model.draw_by_error(starts[0], size, model.data)
     phases = [
-        swapping(f"swaps {i}", start, sample, _MOST_ROUNDS, until=_swaps_no_longer_pay)
+        swapping(f"swaps {i}", start, sample, rounds, until=_swaps_no_longer_pay)
         for i, start in enumerate(starts, 1)
     ]
-    return [model.rule.start(phase.state.weights) for phase in run(phases)]
+    return [(phase.state, phase.path) for phase in run(phases)]
 
 
 def _swaps_no_longer_pay(history: Sequence[Figures], before: State, after: State) -> bool:

@@ -33,6 +33,7 @@ from dsom.training.continuing import ending_range
 _FILL = 1e6  # spreads of the map, from which a value is taken for a fill value
 _TAIL = 0.7  # of the upper half's standard deviation, so that a limit lies 2.8 of those out
 _PRIOR_ROWS = 4  # for which a unit's limit and width count, at least
+_REMEMBERED = 3  # rows for each unit, below which nothing more is forgotten
 _FORGOTTEN = 0.1  # of a row: a unit with less weight is free to serve elsewhere
 _CROWD = 15  # rows of one unit that are no outliers however far off, if they arrive together
 _WILD = 25  # times its unit's variance: the most that one row with errors counts for
@@ -101,7 +102,9 @@ def partial_fit(before: Result, rows: Rows, forget: float) -> Result:
         return before
 
     row = stats.weight / stats.n_usable
-    earlier = _forgetting(trained, 1 - forget)
+    # A memory of less than a few rows a unit would make a cluster or an outlier of every row.
+    lacking = _REMEMBERED * trained.lattice.size * row - batch.hits.sum()
+    earlier = _forgetting(trained, max(1 - forget, min(lacking / (_hits(trained).sum() or 1), 1)))
     forgotten = np.flatnonzero(_counts(earlier).max(axis=1) + batch.hits < _FORGOTTEN * min(row, 1))
     if forget and earlier.sigma == 0 and len(forgotten):  # No neighbour will pull them along.
         earlier = _relocated(earlier, forgotten, data)

@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 from sklearn.datasets import load_digits
 from sklearn.ensemble import IsolationForest
 
+import dsom
 from dsom import KMER, SOM, DsomError, KMeans, Map, Source
 from dsom.analysis.outliers import outlier_limits, outliers
 
@@ -135,3 +136,12 @@ def test_a_precise_row_is_not_strange_for_being_precise(batches):
     far = rows[:300] + np.array([3, -3, 3, -3])
     assert outliers(som, Source(far, errors=errors[:300])).mean() > 0.9
     assert not outliers(som, Source(far, errors=np.full((300, 4), 9.0))).any()
+
+
+@pytest.mark.parametrize("schedule", ["auto", "fit"])
+@pytest.mark.parametrize(("levels", "shape"), [(5, (1000, 3)), (2, (2000, 8)), (7, (2000, 3))])
+def test_random_ratings_are_no_outliers_but_a_value_off_the_scale_is(schedule, levels, shape):
+    rows = np.random.default_rng(0).integers(levels, size=shape).astype(float)
+    som = dsom.SOM(schedule=schedule).fit(rows)
+    assert dsom.measures.outliers(som, rows).mean() < 0.02
+    assert dsom.measures.outliers(som, rows[:50] + 2 * levels * np.eye(1, shape[1])).all()

@@ -35,6 +35,13 @@ KINDS = {
 }
 
 
+@pytest.fixture(autouse=True, scope="module")
+def sketching_small_problems_too():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("dsom.kernels.codebook._SKETCHED_COST", 0)
+        yield
+
+
 @st.composite
 def problems(draw):
     """Rows, and units that are like them, or are shrunk onto one point as early in training."""

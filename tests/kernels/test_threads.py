@@ -22,7 +22,7 @@ JOBS = {
     "reduced": (dsom.SOM((18, 18)), WIDE),
     "fit": (dsom.SOM((18, 18), schedule="fit"), WIDE),
     "plain": (dsom.SOM((4, 5)), WIDE),
-    "sparse": (dsom.SOM((6, 6)), random_array((900, 400), density=0.03, rng=0).tocsr()),
+    "sparse": (dsom.SOM((8, 8)), random_array((900, 400), density=0.03, rng=0).tocsr()),
     "k-means": (dsom.KMeans(300), WIDE),
 }
 

@@ -43,3 +43,9 @@ def test_small_far_clusters_are_found_though_no_sample_holds_them():
     rows[:3] += [3000, 0]
     rows[3:6] += [0, 3000]
     assert sorted(KMeans(3, n_init=2).fit(rows).map_.hits.ravel())[:2] == [3, 3]
+
+
+def test_a_row_of_no_weight_has_a_label():
+    rows = np.random.default_rng(0).normal(size=(200, 3))
+    kmeans = KMeans(3).fit(rows, sample_weight=np.arange(200) % 2)
+    assert kmeans.labels_.tolist() == kmeans.predict(rows).tolist()

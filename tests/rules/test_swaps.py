@@ -101,3 +101,11 @@ def test_the_batched_start_is_as_good_as_drawing_one_trial_at_a_time():
 
     ours = [table[spread(rows, None, 20, [seed])].min(axis=0).sum() for seed in range(150)]
     assert np.mean(ours) == pytest.approx(np.mean([*map(one_at_a_time, range(150))]), rel=0.025)
+
+
+def test_on_heavy_tails_a_rare_populations_unit_ends_at_its_mean():
+    rng = np.random.default_rng(0)
+    rows = rng.standard_t(2, size=(5000, 5))
+    rows[:25] = rng.normal(15, 0.5, size=(25, 5))
+    som = dsom.SOM((8, 8), schedule="fit").fit(rows)
+    assert_allclose(som.weights_.reshape(64, 5)[som.predict(rows[:1])[0]], 15, atol=0.5)

@@ -221,4 +221,4 @@ def test_the_store_is_valid_without_its_consolidated_metadata(store):
     before = contents(store.location)
     alone = xr.open_zarr(f"{store.location}/map", consolidated=False)
     xr.testing.assert_identical(alone, tree_at(2)["map"])
-    assert json.loads(before[Path(store.location, "zarr.json")])["attributes"] == {"dsom_format": 2}
+    assert json.loads(before[Path(store.location, "zarr.json")])["attributes"] == {"dsom_format": 3}

@@ -167,7 +167,7 @@ def test_a_checkpoints_figures_are_those_of_its_own_map(tmp_path):
     assert so_far.figures["quantization_error"] == pytest.approx(error)
 
 
-def test_large_data_that_streams_is_read_four_times(monkeypatch):
+def test_large_data_that_streams_is_read_three_times(monkeypatch):
     reads, rows = [], np.random.default_rng(0).normal(size=(60_000, 2))
     lazy = da.from_array(rows).map_blocks(lambda x: reads.append(1) or x, meta=np.empty((0, 0)))
     monkeypatch.setattr("dsom.io.readers.blocks.MB", 2**15)
@@ -176,7 +176,7 @@ def test_large_data_that_streams_is_read_four_times(monkeypatch):
     reads.clear()
     monkeypatch.setattr(Memory, "holds", lambda memory, nbytes: nbytes < 200_000)
     assert_same_bytes(fit(SOM((4, 4)).job(lazy)), held)
-    assert len(reads) == 4
+    assert len(reads) == 3
     assert held.map.hits.sum() == 60_000
 
 

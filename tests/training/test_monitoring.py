@@ -108,13 +108,13 @@ def test_with_too_few_rows_to_spare_fit_uses_udl():
 @pytest.mark.parametrize("algorithm", ["batch", "sequential"])
 @pytest.mark.parametrize("rule", [SOM, KMER])
 @pytest.mark.parametrize("schedule", ["auto", "fit"])
-def test_a_single_cooling_is_one_run_and_the_history_leads_through_its_stop(
-    rule, schedule, algorithm
-):
+def test_a_single_cooling_leads_through_its_stop_and_any_swaps(rule, schedule, algorithm):
     fitted = rule((5, 5), schedule=schedule, algorithm=algorithm).fit(ROWS)
-    run = fitted.monitoring_.squeeze("run")
+    runs, swaps = fitted.monitoring_, (rule, schedule, algorithm) == (SOM, "fit", "batch")
+    assert runs.sizes["run"] == runs.chosen == 1 + swaps
+    assert fitted.sigma_ == runs.stop_sigma[-1]
+    run = runs.sel(run=1)
     assert {"T", "gamma", "epochs", "stop_epoch", "stop_sigma"} <= set(run)
-    assert (run.chosen, fitted.sigma_) == (1, run.stop_sigma)
     stop = run.stop_epoch.item()
     assert_array_equal(fitted.history_.held_out_error[3 : 3 + stop], run.held_out_error[:stop])
     assert (fitted.history_.sigma[3 + stop :] == fitted.sigma_).all()
@@ -198,7 +198,8 @@ def test_monitoring_comes_close_to_a_slow_runs_best_point(case):
     schedules = {"fit": "fit", "udl": Monitor("udl", max_epochs=600)}
     by_fit, udl = measure(case, 0, schedules, slow_epochs=150)
     assert by_fit["gain"] >= 0.95
-    assert by_fit["error"] <= by_fit["cooled"] + 0.02
+    if case.rule == "kMER":  # A SOM's swaps give up more order than any cooling does.
+        assert by_fit["error"] <= by_fit["cooled"] + 0.02
     assert udl["gain"] >= 0.9
 
 

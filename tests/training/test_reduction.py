@@ -27,16 +27,16 @@ def test_a_reduced_distance_is_the_true_one_to_a_unit_in_the_axes_span():
 @pytest.mark.parametrize("schedule", ["auto", "fit"])
 @pytest.mark.parametrize("form", [np.asarray, csr_array])
 def test_the_finished_figures_are_those_of_all_features(schedule, form):
-    trained = dsom.SOM((7, 7), schedule=schedule).fit(form(ROWS)).map_
-    table = cdist(ROWS, trained.weights.reshape(49, -1))
-    assert_array_equal(trained.hits.ravel(), np.bincount(table.argmin(axis=1), minlength=49))
+    trained = dsom.SOM((8, 8), schedule=schedule).fit(form(ROWS)).map_
+    table = cdist(ROWS, trained.weights.reshape(64, -1))
+    assert_array_equal(trained.hits.ravel(), np.bincount(table.argmin(axis=1), minlength=64))
     assert trained.figures["quantization_error"] == pytest.approx(table.min(axis=1).mean())
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_the_map_fits_as_well_as_one_that_is_cooled_in_full(metric, monkeypatch):
     def error():
-        som = dsom.SOM((7, 7), schedule="fit", metric=metric).fit(ROWS[:1200] + 1)
+        som = dsom.SOM((8, 8), schedule="fit", metric=metric).fit(ROWS[:1200] + 1)
         return dsom.measures.quantization_error(som, ROWS[1200:] + 1)
 
     reduced = error()
@@ -47,8 +47,8 @@ def test_the_map_fits_as_well_as_one_that_is_cooled_in_full(metric, monkeypatch)
 @pytest.mark.parametrize(
     ("estimator", "phases"),
     [
-        (dsom.SOM((5, 5)), ["disentangle", "run 1", "finish"]),
-        (dsom.SOM((5, 5), schedule="fit"), ["run 1", "run 2", "finish"]),
+        (dsom.SOM((8, 8)), ["disentangle", "run 1", "finish"]),
+        (dsom.SOM((8, 8), schedule="fit"), ["run 1", "run 2", "finish"]),
         (dsom.KMeans(12), ["swaps 1", "start 1"]),
     ],
     ids=["auto", "fit", "k-means"],

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 from sklearn.datasets import load_digits
 
+import dsom
 from dsom import SOM, Cooling, DsomError, KMeans, Map, measures
 from tests import references
 
@@ -127,3 +128,12 @@ def test_a_map_that_lacks_its_usual_distances_still_follows():
     som = streamed(SOM(init=old), ROWS[500:])
     assert_array_equal(measures.outliers(som, [[0, 0, 0], [7, 0, 0]]), [False, True])
     assert measures.outliers(som, ROWS).mean() < 0.02
+
+
+def test_a_short_memory_invents_no_outliers_or_clusters():
+    rng = np.random.default_rng(0)
+    som = dsom.SOM((6, 6), schedule="fit").fit(rng.normal(size=(3000, 4)))
+    for _ in range(60):
+        som.partial_fit(rng.normal(size=(5, 4)), forget=0.5)
+    assert dsom.measures.outliers(som, rng.normal(size=(2000, 4))).mean() < 0.03
+    assert dsom.measures.clusters(som).count == 1

@@ -87,6 +87,7 @@ def test_any_measure_ranks(rank_by, key):
 
 
 def test_the_data_is_read_once_and_prepared_once_for_each_scaling(monkeypatch):
+    monkeypatch.setattr("dsom.kernels.plain._SMALL", 0)  # Both rules then use the tuned search.
     reads, prepared, prepare = [], [], Dataset._prepare
     lazy = da.from_array(ROWS).map_blocks(lambda x: reads.append(1) or x, meta=np.empty((0, 0)))
     monkeypatch.setattr(Dataset, "_prepare", lambda *a: prepared.append(1) or prepare(*a))
