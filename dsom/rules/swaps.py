@@ -56,8 +56,10 @@ class Swapping(BatchSom):
             # Of n equal terms, the sum's square is n times the sum of squares.
             gains *= (joint.losses**2 >= _FEWEST_ROWS * joint.squared_losses)[n_units:]
 
+        # A unit that wins no row needs no heir.
+        heirs = np.where(cells.hits > 0, cells.heirs.argmax(axis=1), np.arange(n_units))
         weights, order = weights.copy(), np.arange(n_units)
-        for unit, place in _pairs(cells.net_losses(), cells.heirs.argmax(axis=1), gains, hosts):
+        for unit, place in _pairs(cells.net_losses(), heirs, gains, hosts):
             weights[unit] = places[place]
             if self.spec.has_lattice:
                 _slide(order, self.lattice.cols, unit, hosts[place])
@@ -171,7 +173,7 @@ def _pairs(
         if gone[hosts[place]]:
             continue
         needed[hosts[place]] = True
-        unit = next((u for u in units if not (needed[u] or (losses[u] and gone[heirs[u]]))), None)
+        unit = next((u for u in units if not (needed[u] or gone[heirs[u]])), None)
         if unit is None or losses[unit] >= gains[place]:
             break
         gone[unit] = needed[heirs[unit]] = True

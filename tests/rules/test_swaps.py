@@ -76,7 +76,9 @@ def test_swaps_mend_a_start_that_lloyds_steps_cannot():
     rows, blob = make_blobs(6000, 8, centers=40, center_box=(-50, 50), random_state=0)
     least = sum(rows[blob == i].var(axis=0).sum() * (blob == i).sum() for i in range(40))
     assert dsom.KMeans(40, init=rows[:40]).fit(rows).inertia_ > 2 * least
-    assert dsom.KMeans(40, init="sample").fit(rows).inertia_ == pytest.approx(least, rel=1e-4)
+    for seed in range(10):
+        kmeans = dsom.KMeans(40, init="sample", random_state=seed).fit(rows)
+        assert kmeans.inertia_ == pytest.approx(least, rel=1e-4)
 
 
 def test_a_moved_unit_lands_beside_its_host_and_the_others_move_one_step():
