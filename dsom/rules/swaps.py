@@ -164,19 +164,20 @@ def _pairs(
 ) -> list[tuple[int, int]]:
     """The units that are cheapest to lose, each with the best candidate left, while that pays.
 
-    A loss holds only while the unit's heir stays, and a gain only while the candidate's host does.
+    A loss holds only while the unit's heir stays and inherits from no other, and a gain only while
+    the candidate's host stays.
     """
     losses, gains = _roughly(losses), _roughly(gains)
-    needed, gone = np.zeros((2, len(losses)), bool)
+    needed, gone, busy = np.zeros((3, len(losses)), bool)
     pairs, units = [], iter(np.argsort(losses, kind="stable").tolist())
     for place in np.argsort(-gains, kind="stable").tolist():
         if gone[hosts[place]]:
             continue
         needed[hosts[place]] = True
-        unit = next((u for u in units if not (needed[u] or gone[heirs[u]])), None)
+        unit = next((u for u in units if not (needed[u] or busy[heirs[u]])), None)
         if unit is None or losses[unit] >= gains[place]:
             break
-        gone[unit] = needed[heirs[unit]] = True
+        gone[unit] = busy[unit] = needed[heirs[unit]] = busy[heirs[unit]] = True
         pairs.append((unit, place))
     return pairs
 

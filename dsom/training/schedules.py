@@ -81,11 +81,9 @@ def _swaps_no_longer_pay(history: Sequence[Figures], before: State, after: State
     """Rounds try two kinds of candidate by turns, so it takes two of them to tell."""
     if len(history) % ROUND or len(history) < 2 * ROUND:
         return False
-    return _gained_less(_ROUND_GAIN, history[1 - 2 * ROUND], history[-1])
-
-
-def _gained_less(share: float, earlier: Figures, later: Figures) -> bool:
-    return later["distortion"] >= (1 - share) * earlier["distortion"]
+    # If the distortion has risen, a swap did harm that another round must undo.
+    earlier, latest = history[1 - 2 * ROUND]["distortion"], history[-1]["distortion"]
+    return abs(latest - earlier) <= _ROUND_GAIN * earlier
 
 
 def _fits_no_better(history: Sequence[Figures], before: State, after: State) -> bool:
@@ -98,7 +96,8 @@ def _has_settled(
     tolerance: float, least_gain: float, history: Sequence[Figures], before: State, after: State
 ) -> bool:
     """Whether the distortion has all but stopped falling, or the centres moving."""
-    if least_gain and len(history) > 1 and _gained_less(least_gain, history[-2], history[-1]):
+    errors = [epoch["distortion"] for epoch in history[-2:]]
+    if least_gain and len(errors) == 2 and errors[1] >= (1 - least_gain) * errors[0]:
         return True
     # A few units at a time: that needs no copy of the map, and the first few usually tell.
     step, moved = _VALUES // after.weights.shape[1] + 1, 0.0
