@@ -104,8 +104,8 @@ class Chunk:
                 wanted[chosen] = False
         if len(chosen := np.flatnonzero(wanted)):
             parts.append(arrange_boxless(rows, weights, chosen, False, precision))
-        tiles, forms = (tuple(part[i] for part in parts) for i in range(2))
-        return cls(len(rows), weights, tiles, forms)  # type: ignore[arg-type]
+        tiles, forms = tuple(part[0] for part in parts), tuple(part[1] for part in parts)
+        return cls(len(rows), weights, tiles, forms)
 
     def __sizeof__(self) -> int:
         return sum(

@@ -184,11 +184,8 @@ def projection_for_training(
 
 
 def squared_distances(rows: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """(rows, units) by one matrix product: plain sums over the features that each row has."""
-    absent = np.isnan(rows)
-    if gappy := absent.any():
-        rows = np.where(absent, 0, rows)
+    """(rows, units) by one matrix product, for rows that have no gaps."""
     squared = (-2 * rows) @ units.T if len(rows) < len(units) else rows @ (-2 * units).T
-    squared += ~absent @ (units * units).T if gappy else np.vecdot(units, units)
+    squared += np.vecdot(units, units)
     squared += np.vecdot(rows, rows)[:, None]
     return np.maximum(squared, 0, out=squared)

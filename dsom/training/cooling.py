@@ -153,8 +153,7 @@ def _with_no_idle_unit(model: Model, cooling: Phase, budget: int) -> Phase | Non
     lattice, ((stop, state),) = model.lattice, cooling.kept.items()
     if not 2 < lattice.size <= _TINY or budget < _SETTLING:
         return None
-    sample = Sample(cooling.samples[stop].size)
-    state = model.state_for(sample, state)
+    sample = cooling.samples[stop]
     sums = model.rule.assess(state, model.chunks(sample))[1].winners
     if sums.hits[idle := sums.hits.argmin()] > _IDLE * sums.hits.mean():
         return None

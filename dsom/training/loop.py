@@ -105,7 +105,7 @@ class Loop:
             state = self._model.state_for(ALL_ROWS, lead.measured or lead.state)
             shown = map_of(self._model, state, sigma, lead.stats)
             if self._model.job.targets:
-                shown = with_targets_apart(self._model, shown, shown.weights)
+                shown = with_targets_apart(self._model, shown)
             self._checkpoints.commit(self._result(lead, shown), list(self._phases.values()), keep)
             self._saved_at = time.monotonic()
 

@@ -38,18 +38,18 @@ def finish_supervised(model: Model, state: State, sigma: float) -> Map:
     )
     _, trained = finish(blind, [State(state.weights[:, : len(blind.scaler.kept)])], sigma)
     targets = _predictions(model, _Winners.of(fused, trained, hits))
-    trained = with_targets_apart(model, trained, trained.weights)
+    trained = with_targets_apart(model, trained)
     return replace(trained, targets=targets.reshape(*trained.shape, -1))
 
 
-def with_targets_apart(model: Model, fused: Map, weights: np.ndarray) -> Map:
-    """A map of the features among `weights`. It names its targets, but predicts none yet."""
+def with_targets_apart(model: Model, fused: Map) -> Map:
+    """The map of the features alone. It names its targets, but predicts none yet."""
     targets = model.job.targets
     assert targets is not None
     titles = tuple(targets.columns or targets.titles)
     return replace(
         fused,
-        weights=weights[..., : len(model.map_scaler.centre)].copy(),
+        weights=fused.weights[..., : len(model.map_scaler.centre)].copy(),
         layout=targets.layout,
         scaler=model.map_scaler,
         target_names=targets.names if targets.are_classes else titles or targets.names,
