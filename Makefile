@@ -56,7 +56,7 @@ bench: .venv/installed .venv-peers/installed .venv-somoclu/installed .venv-flows
 
 .venv-peers/installed:
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --quiet torch==2.13.0 fastersom xpysom minisom faiss-cpu scikit-learn \
+	.venv-peers/bin/pip install --quiet torch fastersom xpysom minisom faiss-cpu scikit-learn \
 		sentence-transformers
 	touch $@
 

@@ -1,5 +1,5 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t dsom .
-FROM python:3.12-slim
+FROM python:3.14-slim
 COPY pyproject.toml README.md /src/
 COPY dsom /src/dsom
 RUN pip install --no-cache-dir "/src[netcdf,plot,s3]" && useradd --create-home --uid 1000 dsom

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
 
 import dask.array as da
 import dask.dataframe as dd
@@ -14,10 +13,10 @@ from scipy.sparse import sparray, spmatrix
 
 from dsom.io.source import Source
 
-PathLike: TypeAlias = str | os.PathLike[str]
-Table: TypeAlias = pd.DataFrame | dd.DataFrame
-Sparse: TypeAlias = sparray | spmatrix
-Data: TypeAlias = Source | ArrayLike | Sparse | Table | xr.Dataset | PathLike | Sequence[PathLike]
-Column: TypeAlias = str | ArrayLike  # a column's name, or one value for each row
-FeatureWeights: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
-PerRow: TypeAlias = np.ndarray | da.Array | xr.DataArray  # lazy or labelled if the input is
+type PathLike = str | os.PathLike[str]
+type Table = pd.DataFrame | dd.DataFrame
+type Sparse = sparray | spmatrix
+type Data = Source | ArrayLike | Sparse | Table | xr.Dataset | PathLike | Sequence[PathLike]
+type Column = str | ArrayLike  # a column's name, or one value for each row
+type FeatureWeights = ArrayLike | Mapping[str, ArrayLike]
+type PerRow = np.ndarray | da.Array | xr.DataArray  # lazy or labelled if the input is

@@ -122,7 +122,11 @@ def test_validation_may_be_of_the_other_kind(sparse_training):
     rows, others = (X, DENSE) if sparse_training else (DENSE, X)
     som = SOM((3, 4), schedule=SHORT)
     mixed = som.fit(rows[:90], validation=others[90:]).history_
-    close(mixed.to_array(), som.fit(DENSE[:90], validation=DENSE[90:]).history_.to_array(), 1e-3)
+    close(
+        mixed.to_dataarray(),
+        som.fit(DENSE[:90], validation=DENSE[90:]).history_.to_dataarray(),
+        1e-3,
+    )
 
 
 @pytest.mark.parametrize("trained_on", [X, DENSE + 0.1], ids=["sparse", "dense"])
@@ -144,7 +148,7 @@ def test_a_map_answers_alike_for_either_kind_of_later_input(trained_on, metric, 
         lambda X: measures.outliers(som, X),
         lambda X: measures.generalization(som, X[:60], X[60:]),
         lambda X: measures.unit_counts(som, X, by=labels),
-        lambda X: measures.unit_statistics(som, X)[["count", "mean", "std"]].to_array(),
+        lambda X: measures.unit_statistics(som, X)[["count", "mean", "std"]].to_dataarray(),
         lambda X: SOM(init=som, schedule=SHORT).fit(X).weights_,
         lambda X: SOM(init=som).fit(trained_on).partial_fit(X).weights_,
     ]

@@ -1,6 +1,6 @@
 """What a measure or a plot is given: a map, or something that has one."""
 
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from dsom.errors import DsomError
 from dsom.map import Map
@@ -16,7 +16,7 @@ class _Run(Protocol):
     def map(self) -> Map | None: ...
 
 
-HasMap: TypeAlias = Map | _Estimator | _Run
+type HasMap = Map | _Estimator | _Run
 
 
 def as_map(subject: Any) -> Map:

@@ -1,17 +1,15 @@
 """Work on all pairs of units, a band of rows at a time, so that no M x M table exists."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 
 from dsom.parallel.partitions import Partitions
 
-T = TypeVar("T")
 _PAIRS = 2**18  # held at once by each thread
 
 
-def over_bands(function: Callable[[slice], T], length: int, step: int) -> list[T]:
+def over_bands[T](function: Callable[[slice], T], length: int, step: int) -> list[T]:
     """`function` of each slice of `step` items, side by side."""
     bands = [slice(start, start + step) for start in range(0, length, step)]
     return Partitions.of(bands).map("band", function).compute()

@@ -89,7 +89,7 @@ class Spillover(NamedTuple):
 
 def _read_csv(path: Any) -> pd.DataFrame:
     with reading(location := absolute(path)), fsspec.open(location) as file:
-        table = pd.read_csv(file, float_precision="round_trip")
+        table = pd.read_csv(file)
     table = table.dropna(how="all").dropna(how="all", axis=1)
     has_row_names = table.shape[1] == len(table) + 1
     return table.set_index(table.columns[0]) if has_row_names else table

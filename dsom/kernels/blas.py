@@ -4,11 +4,9 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
-
-T = TypeVar("T")
 
 _lock = threading.Lock()
 _limit = ExitStack()
@@ -33,6 +31,6 @@ def one_blas_thread() -> Iterator[None]:
                 _limit.close()
 
 
-def on_one_thread(function: Callable[..., T], *args: Any) -> T:
+def on_one_thread[T](function: Callable[..., T], *args: Any) -> T:
     with one_blas_thread():
         return function(*args)

@@ -4,11 +4,9 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-
-T = TypeVar("T")
 
 PIECE_COST = 2**24  # multiply-adds, or their time: less does not repay waking a thread
 VALUE_COST = 64  # of one pass over a value in memory
@@ -34,17 +32,17 @@ class Crew(Executor):
         self._pool = ThreadPoolExecutor(size, thread_name_prefix="dask-dsom")
         self._seats = threading.Semaphore(size)
 
-    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+    def submit[T](self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         return self._pool.submit(self.run, function, *args, **kwargs)
 
-    def run(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    def run[T](self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         """Call `function` in a seat."""
         if _this_thread.seated:
             return function(*args, **kwargs)
         self._seats.acquire()
         return self._in_seat(function, *args, **kwargs)
 
-    def share(self, function: Callable[[Any], T], values: Sequence[Any]) -> list[T]:
+    def share[T](self, function: Callable[[Any], T], values: Sequence[Any]) -> list[T]:
         """`function` of each value. They are started in order."""
         results: dict[int, T] = {}
         helpers: list[Future[None]] = []
@@ -74,7 +72,7 @@ class Crew(Executor):
             helper.result()
         return [results[i] for i in range(len(values))]
 
-    def start(self, function: Callable[[], T]) -> Callable[[], T] | None:
+    def start[T](self, function: Callable[[], T]) -> Callable[[], T] | None:
         """What waits for `function`'s result, if there is a seat for it and one for the caller."""
         if self.size < 2 or not self._free_seat():
             return None
@@ -100,7 +98,7 @@ class Crew(Executor):
     def _free_seat(self) -> bool:
         return self._seats.acquire(blocking=False)
 
-    def _in_seat(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    def _in_seat[T](self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         """Call `function` in a seat that has been taken for it, and free that."""
         _this_thread.seated = True
         try:
@@ -116,14 +114,14 @@ def is_seated() -> bool:
     return _this_thread.seated
 
 
-def share(function: Callable[[Any], T], values: Sequence[Any]) -> list[T]:
+def share[T](function: Callable[[Any], T], values: Sequence[Any]) -> list[T]:
     """`function` of each value, with this thread's crew if it has one."""
     if _this_thread.crew is None or len(values) < 2:
         return [function(value) for value in values]
     return _this_thread.crew.share(function, values)
 
 
-def alongside(function: Callable[[], T]) -> Callable[[], T]:
+def alongside[T](function: Callable[[], T]) -> Callable[[], T]:
     """Start `function` if a thread is idle. The result waits for it, or else calls it."""
     crew = _this_thread.crew
     return (crew and crew.start(function)) or function

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from dask.task_spec import DataNode, Task, TaskRef
 
@@ -17,8 +17,6 @@ from dsom.parallel.local import ThisThread
 from dsom.parallel.pairwise import PairwiseSum
 from dsom.parallel.pairwise import add as add
 from dsom.parallel.tasks import EPOCH_GROUP, Graph, argument, new_name, task
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -83,7 +81,7 @@ class Partitions:
         """Free what `persist` kept, even though a traceback still refers to this object."""
         self.graph.clear()
 
-    def map_reduce(self, statistic: Callable[[Any], T]) -> T:
+    def map_reduce[T](self, statistic: Callable[[Any], T]) -> T:
         """The sum of ``statistic(partition)``, with the same bytes wherever it is computed."""
         if self.dealt:
             return self.dealt.sum(statistic)
@@ -103,7 +101,9 @@ class Partitions:
             level = level.join("merge", merge, fan_in)
         return level.compute()[0]
 
-    def run_on_one_worker(self, name: str, function: Callable[["Partitions"], T], effort: int) -> T:
+    def run_on_one_worker[T](
+        self, name: str, function: Callable[["Partitions"], T], effort: int
+    ) -> T:
         """Call `function` inside one task that has all the partitions.
 
         On a cluster, that spares a small job the scheduler's delay in every epoch.
@@ -115,7 +115,7 @@ class Partitions:
         graph[key] = task(key, partial(_with_partitions, function), *parts)
         return self.executor.compute_on_least_busy(graph, key, effort)
 
-    def run_here(self, function: Callable[["Partitions"], T]) -> T:
+    def run_here[T](self, function: Callable[["Partitions"], T]) -> T:
         """Call `function` in this process, on partitions that are fetched from any cluster."""
         if not isinstance(self.executor, Cluster):
             return function(self)
@@ -130,7 +130,7 @@ def _term(statistic: Callable[[Any], Any], partition: Any, number: int) -> Pairw
     return PairwiseSum().put(number, statistic(partition))
 
 
-def _with_partitions(function: Callable[[Partitions], T], *values: Any) -> T:
+def _with_partitions[T](function: Callable[[Partitions], T], *values: Any) -> T:
     return function(Partitions.of(values, ThisThread()))
 
 

@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
@@ -16,7 +16,6 @@ import dsom.version as version
 from dsom.kernels.blas import on_one_thread
 from dsom.kernels.threads import Crew
 
-T = TypeVar("T")
 Graph = dict[Any, Any]
 
 # Tasks that recur for as long as a job trains share this group: see `Dealt`.
@@ -74,7 +73,7 @@ def _crew_of(size: int, worker: str | None, process: int) -> Crew:
     return Crew(size)
 
 
-def _run(wanted: str, function: Callable[..., T], *args: Any) -> T:
+def _run[T](wanted: str, function: Callable[..., T], *args: Any) -> T:
     # Workers of other versions unpickle this function by name, so it keeps its name and place.
     if wanted != version.__version__:
         from distributed import Reschedule

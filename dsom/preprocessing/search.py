@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from dsom.kernels.projection import Projection, choose_projection, principal_axe
 from dsom.kernels.threads import runs, share
 from dsom.preprocessing.preparation import Preparation
 from dsom.preprocessing.scaling import middle
-
-T = TypeVar("T")
 
 _HANDFUL = 16  # rows that are not worth a centre of their own
 _FEW_ROWS = 4096  # in a block: with fewer, finding a projection costs more than it saves
@@ -75,7 +73,7 @@ class Searcher:
         distances *= self.preparation.scaler.length_scale
         return distances
 
-    def each_chunk(self, block: Block, function: Callable[[Block, Any, Codebook], T]) -> list[T]:
+    def each_chunk[T](self, block: Block, function: Callable[[Block, Any, Codebook], T]) -> list[T]:
         """``function(rows, chunk, codebook)`` for each part of the block."""
         if block.sparse:
             codebook = self.for_sparse

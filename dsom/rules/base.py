@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,8 +13,6 @@ from dsom.kernels.projection import Projection
 from dsom.kernels.totals import WinnerSums
 from dsom.lattice import Lattice
 from dsom.spec import Spec
-
-T = TypeVar("T")
 
 
 class RuleContext(NamedTuple):
@@ -33,7 +31,7 @@ class Data(Protocol):
     def weight(self) -> float:
         """The number of rows, or the sum of their weights."""
 
-    def map_reduce(self, statistic: Callable[[Any], T]) -> T:
+    def map_reduce[T](self, statistic: Callable[[Any], T]) -> T:
         """The sum of ``statistic(chunk)`` over all chunks, wherever they are."""
 
 

@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from dsom.errors import Cancelled, DsomError
 from dsom.parallel.cluster import asking_for_a_worker
@@ -24,7 +24,6 @@ from dsom.progress import Progress
 from dsom.service.driver import drive
 from dsom.store import Interrupted, RunStore, Superseded, Writer, heartbeat
 
-T = TypeVar("T")
 _TRIES = 30  # of a request to the store
 DEATHS = 10  # of a driver's worker, that are forgiven between one checkpoint and the next
 
@@ -157,7 +156,7 @@ class Supervisor:
                 writer.hand_over()
 
 
-def _through_outages(ask: Callable[[], T]) -> T:
+def _through_outages[T](ask: Callable[[], T]) -> T:
     """The store rides out minutes of an outage by itself, so a few more tries are enough."""
     for _ in range(_TRIES - 1):
         try:

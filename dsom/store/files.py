@@ -4,21 +4,19 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from dsom.errors import DsomError
 
 TEMPORARY = ".dsom-"
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class InUse(DsomError):
     """A file cannot be replaced while another program has it open, as on Windows."""
 
 
-def concurrently(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def concurrently[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> list[Result]:
     with ThreadPoolExecutor(8, thread_name_prefix="dsom-io") as pool:
         return list(pool.map(function, items))
 

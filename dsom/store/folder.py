@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dsom.errors import DsomError
-from dsom.store.files import TEMPORARY, Files, InUse, Result, concurrently
+from dsom.store.files import TEMPORARY, Files, InUse, concurrently
 
 IN_USE_PATIENCE = 5.0  # seconds to wait for another program to close a file
 
@@ -106,7 +106,7 @@ class Folder(Files):
             ) from None
 
 
-def _once_closed(operation: Callable[[], Result]) -> Result:
+def _once_closed[Result](operation: Callable[[], Result]) -> Result:
     """Repeat an operation that Windows refuses while another program has the file open."""
     deadline = time.monotonic() + IN_USE_PATIENCE
     while time.monotonic() < deadline:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
-from typing import Literal, TypeVar
+from typing import Literal
 
 from dsom.errors import DsomError
 from dsom.store import heartbeat, journal, lease, snapshot
@@ -17,8 +17,6 @@ from dsom.store.root import FORMAT_VERSION, VERSION_ATTRIBUTE, Root, read_result
 from dsom.store.snapshot import METADATA, Damaged, Json, Snapshot, Tree
 from dsom.store.staged import STAGED, Staged
 from dsom.store.writer import Writer
-
-Result = TypeVar("Result")
 
 
 class AlreadyFinished(DsomError):
@@ -225,7 +223,7 @@ class RunStore:
             return manifest
         raise DsomError(f"there is no dsom run at {self.location}: check the path")
 
-    def _load(self, load: Callable[[Manifest], Result]) -> Result:
+    def _load[Result](self, load: Callable[[Manifest], Result]) -> Result:
         """Load what the manifest refers to. It is damaged only if no writer has moved on."""
         manifest = self._manifest()
         while True:

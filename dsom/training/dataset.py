@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from dsom.preprocessing.statistics import DataStats, unchanged, usable_rows
 from dsom.training.job import Job, digest
 from dsom.training.memory import Memory
 
-T = TypeVar("T")
 Take = Callable[[Block, np.ndarray], Block]
 _POOL_ROWS, _POOL_VALUES = 2**20, 2**25  # at most
 _SMALL_EPOCH = 5e9  # rows x features x units
@@ -39,10 +38,10 @@ class Chunks:
     n_rows: int
     nbytes: int
 
-    def map_reduce(self, statistic: Callable[[Any], T]) -> T:
+    def map_reduce[T](self, statistic: Callable[[Any], T]) -> T:
         return self.partitions.map_reduce(statistic)
 
-    def run(self, name: str, epochs: "Callable[[Chunks], T]", map_size: int, count: int) -> T:
+    def run[T](self, name: str, epochs: "Callable[[Chunks], T]", map_size: int, count: int) -> T:
         """``epochs(self)``, inside one task if scheduling would cost more than the work."""
         small = self.n_rows * map_size < _SMALL_EPOCH and self.nbytes < _SMALL_DATA
         if not (small or len(self.partitions) == 1):
@@ -260,7 +259,7 @@ def _with_sample(
     return survey(block), block.take(np.sort(chosen))
 
 
-def _with_chunks(epochs: Callable[[Chunks], T], sizes: Any, partitions: Partitions) -> T:
+def _with_chunks[T](epochs: Callable[[Chunks], T], sizes: Any, partitions: Partitions) -> T:
     return epochs(Chunks(partitions, *sizes))
 
 

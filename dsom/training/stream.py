@@ -25,7 +25,7 @@ from dsom.preprocessing.novelty import still_constant
 from dsom.preprocessing.preparation import Preparation
 from dsom.preprocessing.statistics import DataStats, infinity_error, usable_rows
 from dsom.result import Result, history_of
-from dsom.rules.base import EpochStats, T
+from dsom.rules.base import EpochStats
 from dsom.rules.kmeans import far_rows
 from dsom.rules.shares import Shares
 from dsom.training.continuing import ending_range
@@ -58,7 +58,7 @@ class _Batch(NamedTuple):
     def codebook(self, trained: Map) -> Codebook:
         return Codebook.of(trained.points, self.projection)
 
-    def map_reduce(self, statistic: Callable[[Any], T]) -> T:
+    def map_reduce[T](self, statistic: Callable[[Any], T]) -> T:
         return self.blocks.map_reduce(partial(_of_chunk, *self[1:], statistic))
 
     def sums(self, trained: Map) -> WinnerSums:
@@ -320,7 +320,7 @@ def _refuse_fill_values(trained: Map, stats: DataStats) -> None:
         raise fill_value_error(trained.layout, int(scaler.kept[k]), float(ends[end, k]))
 
 
-def _of_chunk(
+def _of_chunk[T](
     preparation: Preparation, projection: Projection, statistic: Callable[[Any], T], block: Block
 ) -> T:
     return statistic(preparation.chunk(projection, block))

@@ -106,7 +106,7 @@ def tree(
         note = f"the {len(chosen)} of {len(map.scaler.kept):,} features\nthat vary most"
         axes.text(centre[0], centre[1] + 2.2 * unit, note, size="x-small", ha="center", va="bottom")
     if hits is not None:
-        _size_key(axes, centre - [0, 3.2 * unit], unit, largest, full, sizes.max() > full)
+        _size_key(axes, centre - [0, 3.2 * unit], unit, largest, full, bool(sizes.max() > full))
     axes.set(
         xlim=(low[0], centre[0] + 3 * unit),
         ylim=(min(low[1], centre[1] - 6.5 * unit), max(high[1], centre[1] + 3 * unit)),

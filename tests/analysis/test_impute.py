@@ -89,5 +89,7 @@ def test_a_field_comes_back_in_the_inputs_order(form):
         scene = scene.transpose("x", "band", "y").isel(band=[2, 0, 1])
     gappy = scene.where((scene.band != 1) | (scene.x != 0))
     found = measures.impute(som, gappy.chunk() if form == "lazy" else gappy)
-    assert found.notnull().all().to_array().all() if form == "dataset" else found.notnull().all()
+    assert (
+        found.notnull().all().to_dataarray().all() if form == "dataset" else found.notnull().all()
+    )
     xr.testing.assert_identical(found.where(gappy.notnull()), gappy)

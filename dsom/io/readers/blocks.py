@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import accumulate, pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +23,6 @@ from dsom.io.readers.request import Request, checked_weights
 from dsom.io.rows import Block, Rows, computed
 from dsom.io.source import is_instance, without_credentials
 
-T = TypeVar("T")
 MB = 2**20
 FILES_AT_ONCE = 128
 
@@ -153,7 +152,7 @@ def public(text: str, location: str) -> str:
     return text.replace(user[1] if user else "", "").replace(location.partition("?")[2], "")
 
 
-def each_file(look: Callable[[str], T], files: Sequence[str]) -> Iterator[T]:
+def each_file[T](look: Callable[[str], T], files: Sequence[str]) -> Iterator[T]:
     """``look(file)`` for each file in turn. Remote ones are fetched several at a time."""
 
     def named(file: str) -> T:
@@ -168,7 +167,7 @@ def each_file(look: Callable[[str], T], files: Sequence[str]) -> Iterator[T]:
             yield from pool.map(named, files[i : i + FILES_AT_ONCE])
 
 
-def together(
+def together[T](
     parts: list[Segment], files: list[T], read_whole: Callable[[list[T]], Any]
 ) -> list[Segment]:
     """Small files as a few segments, so that they share the fixed cost of making a block."""
@@ -181,7 +180,7 @@ def together(
     return segments
 
 
-def _read_together(
+def _read_together[T](
     parts: list[Segment],
     cuts: list[int],
     files: list[T],

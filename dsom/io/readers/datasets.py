@@ -184,7 +184,7 @@ def _dates(times: xr.Variable) -> xr.Variable:
         # Files that count in months mean the calendar's, which differ in length.
         origin = np.datetime64(f"{int(months[1]):04}-{int(months[2]):02}")
         whole, share = np.divmod(numbers[known], 1)
-        first, past = ((origin + whole.astype(int) + i).astype("M8[s]") for i in (0, 1))
+        first, past = ((origin + (whole + i).astype("m8[M]")).astype("M8[s]") for i in (0, 1))
         dates = first + (past - first) * share
     else:
         dates = None
