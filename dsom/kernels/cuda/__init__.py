@@ -1,0 +1,1 @@
+"""The search on a GPU, in Triton. Only `device="cuda"` imports this."""
