@@ -197,6 +197,7 @@ def _nearest(rows: Any, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np
         units, squared = rows.nearest(Codebook.of(weights, Projection(sparse=True)), k)
         return squared, units, np.full(len(rows), weights.shape[1])
     present = np.count_nonzero(~np.isnan(rows), axis=1)
-    chunk = PlainChunk(rows.astype(np.float32), None, bool((present == rows.shape[1]).all()))
+    complete = bool((present == rows.shape[1]).all())
+    chunk = PlainChunk(rows.astype(np.float32, copy=False), None, complete)
     units, distances = chunk.nearest(Codebook.of(weights, Projection(plain=True)), k)
     return np.square(distances) * (present / rows.shape[1])[:, None], units, present

@@ -105,4 +105,4 @@ def _density(model: Model, state: State, sigma: float, stats: EpochStats) -> Den
         return outline.fitted_to(model.held_out.rows, state.weights)
     rows = int(np.clip(2**20 // lattice.size, 64, 512))
     some = some.part(0, min(rows, max(_VALUES // model.data.stats.width, 8)))
-    return outline.fitted_leaving_out(model.present(some), state.weights, shares, row)
+    return outline.fitted_leaving_out(model.present(some, np.float32), state.weights, shares, row)

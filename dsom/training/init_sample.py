@@ -61,7 +61,7 @@ class InitSample:
             own_axes, mean = np.eye(reduction.width), rows.mean(axis=0, dtype=float)
             projection = projection_for_training(own_axes, mean, rows, n_units, smooth=True)
             projection = projection if projection.screens else replace(projection, axes=None)
-        some = rows[:1].astype(float)
+        some = rows[:1].copy()
         return reduction, context._replace(projection=projection, some_rows=some, reduced=True)
 
     def plane_start(self, lattice: Lattice) -> np.ndarray:
@@ -108,10 +108,10 @@ class InitSample:
 
     def _for_search(self, n_units: int, smooth: bool, plain: bool) -> tuple[Projection, np.ndarray]:
         """The projection, and some rows: only a few, since a rule travels with every task."""
-        some = self._rows[: min(256, _VALUES // self._rows.shape[1] + 1)].astype(float)
+        some = self._rows[: min(256, _VALUES // self._rows.shape[1] + 1)].copy()
         if plain:
             return Projection(plain=True), some
-        sample, axes = self._rows[:2048].astype(np.float32), self._principal[1]
+        sample, axes = self._rows[:2048].astype(np.float32, copy=False), self._principal[1]
         return projection_for_training(axes, self._mean, sample, n_units, smooth), some
 
     def _filled(self, values: Any) -> Any:

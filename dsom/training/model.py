@@ -51,17 +51,17 @@ class Model:
             data.shared = True  # Finishing needs the rows again, without their targets.
         self.preparation = Preparation(layout, self.scaler, spec.rule)
         n_units, n_axes = self.lattice.size, self._n_axes()
-        init = SparseInitSample if stats.sparse else InitSample
-        self._init = init(samples.init, stats, self.scaler, n_axes)
+        kind = SparseInitSample if stats.sparse else InitSample
+        init = kind(samples.init, stats, self.scaler, n_axes)
         plain = spec.takes_means and is_small(stats.n_usable, layout.n_features, n_units)
-        context = self._init.context(n_units, spec.has_lattice, plain)
+        context = init.context(n_units, spec.has_lattice, plain)
         self.rule: Rule = RULES[spec.rule, spec.algorithm](spec, self.lattice, context)
-        self.starts = self._starts()
+        self.starts = self._starts(init)
         self.criterion = self._criterion()
         self.reduction: Reduction | None = None
         if n_axes and isinstance(self.criterion, HeldOutCriterion):
             plain = is_small(stats.n_usable, n_axes, n_units)
-            self.reduction, context = self._init.reduced(context, n_units, plain)
+            self.reduction, context = init.reduced(context, n_units, plain)
         self._reduced_context, self._by_error = context, data
 
     def with_scaler(self, saved: Scaler) -> "Model":
@@ -155,8 +155,8 @@ class Model:
         how = job.spec.scale, job.arrays.get("feature_weights"), self.data.metric
         return Scaler.fit(moments, some.values[:, features], layout, *how, some.sample_weight)
 
-    def _starts(self) -> list[np.ndarray]:
-        spec, init, drawn = self.job.spec, self._init, self.samples.starts
+    def _starts(self, init: InitSample) -> list[np.ndarray]:
+        spec, drawn = self.job.spec, self.samples.starts
         if spec.init in ("given", "map"):
             return [init.given_start(self.job.arrays["init"])]
         if spec.init == "pca":
@@ -235,9 +235,9 @@ class Model:
         kept = parent.scaler.kept if parent else np.flatnonzero(self.data.stats.moments.mass)
         return kept[data.stats.has_gap[kept]]
 
-    def present(self, block: Block) -> Any:
+    def present(self, block: Block, dtype: type = np.float64) -> Any:
         """The rows that have a value, in working units."""
-        rows, complete = self.scaler.encode(block.values)
+        rows, complete = self.scaler.encode(block.values, dtype)
         if block.sparse:
             return rows[~rows.empty]
         return rows if complete else rows[~np.isnan(rows).all(axis=1)]

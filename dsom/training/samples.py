@@ -37,9 +37,9 @@ class Samples:
 
         # This one ignores the seed, so that the seeds of a sweep can share their chunks.
         init = some(min(max(_INIT_ROWS, _INIT_ROWS_A_FEATURE * n_features), _MOST, few), 0, _INIT)
-        final = some(
-            min(_FINAL_ROWS, max(_FINAL_VALUES // n_features, min(_INIT_ROWS, few))), 0, _FINAL
-        )
+        n_final = min(_FINAL_ROWS, max(_FINAL_VALUES // n_features, min(_INIT_ROWS, few)))
+        more = min(n_final, source.stats.n_usable) > len(init)
+        final = some(n_final * more, 0, _FINAL)
         held_out, self.monitoring = self._split(data, spec, n_units, few)
         starts = []
         if spec.init == "sample":
@@ -49,6 +49,7 @@ class Samples:
             starts = [np.resize(drawn := some(size, seed, _STARTS), max(len(drawn), n_units))]
         blocks = source.take(init, final, held_out, *starts)
         self.init, self.final, self.held_out, *self.starts = blocks
+        self.final = self.final if more else self.init.part(0, min(n_final, len(init)))
 
         if validation := data.validation:
             few = max(_VALUES // validation.stats.width, 32)
