@@ -44,7 +44,6 @@ if TYPE_CHECKING:
     from dsom.types import Column, Data, FeatureWeights, PathLike, PerRow
 
 Seed = int | np.random.Generator | np.random.RandomState | None
-Device = Literal["cpu", "cuda"]
 Scale = Literal["auto", "standard", "range"] | None
 
 
@@ -58,7 +57,6 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     rule: ClassVar[RuleName]
     init: Any
     map_: Map
-    device: Device = "cpu"
     _inherited: tuple[Any, int] = (None, 0)  # a store, and through how many clones it came
     _named: frozenset[str] = frozenset()  # the parameters that the caller named
 
@@ -162,11 +160,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         if self.store is not None:
             raise InvalidValue("partial_fit writes no run: leave store=None, and save `map_`")
         if hasattr(self, "map_"):
-            before = Result(self._fitted_map(), self.history_, self.monitoring_)
+            before = Result(self.map_, self.history_, self.monitoring_)
         elif has_map(self.init):
-            before = Result(
-                self._map_in_init().to(self.device), history_of([]).assign_attrs(epochs_in_all=0)
-            )
+            before = Result(self._map_in_init(), history_of([]).assign_attrs(epochs_in_all=0))
         else:
             with notebook_display() as listener:
                 first = fit(job := self.job(X, sample_weight), listener)
@@ -217,7 +213,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return f"{text}  # left out: {' '.join(left_out.split())}" if left_out else text
 
     def _adopt(self, result: Result, X: Rows) -> None:
-        self.map_ = trained = result.map.to(self.device)
+        self.map_ = trained = result.map
         self.history_, self.monitoring_ = result.history, result.monitoring
         self.weights_, self.sigma_ = trained.weights, trained.sigma
         self.n_features_in_, self._n_features_out = trained.layout.n_features, trained.lattice.size
@@ -232,7 +228,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _fitted_map(self) -> Map:
         if not hasattr(self, "map_"):
             raise NotFitted(f"this {type(self).__name__} is not fitted yet; call fit first")
-        return self.map_.to(self.device)
+        return self.map_
 
     def _times_cloned(self) -> int:
         store, times = self._inherited
@@ -304,7 +300,6 @@ class SOM(Estimator):
         store: PathLike | None = None,
         checkpoint_every: float = 10,
         overwrite: bool = False,
-        device: Device = "cpu",
     ) -> None:
         self._keep(locals())
 
@@ -396,7 +391,6 @@ class KMeans(ClusterMixin, Estimator):
         store: PathLike | None = None,
         checkpoint_every: float = 10,
         overwrite: bool = False,
-        device: Device = "cpu",
     ) -> None:
         self._keep(locals())
 

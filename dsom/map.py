@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal
@@ -16,7 +16,6 @@ from dsom.errors import DsomError, InvalidValue
 from dsom.io.layout import Layout, storable
 from dsom.io.readers import open_rows
 from dsom.io.rows import Block
-from dsom.kernels.devices import check_name
 from dsom.lattice import Lattice
 from dsom.notebook_html import card, describe_left_out, thumbnail
 from dsom.prediction import Predictions
@@ -26,7 +25,7 @@ from dsom.preprocessing.novelty import novel_rows
 from dsom.preprocessing.preparation import Preparation
 from dsom.preprocessing.scaling import Scaler
 from dsom.preprocessing.search import Searcher
-from dsom.spec import has_lattice, require_support
+from dsom.spec import has_lattice
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -85,7 +84,6 @@ class Map:
     targets: np.ndarray | None = None
     target_names: tuple[Any, ...] = ()
     class_column: str | None = None  # what a classifier's classes are called; None for numbers
-    device: str = "cpu"  # It is not stored.
     usual_distances: np.ndarray | None = None  # (rows, cols): what `outlier_limits` lie beyond
     constants: np.ndarray | None = None  # (kept features,): NaN for those that varied in training
 
@@ -294,28 +292,6 @@ class Map:
         self.require_density()
         return self.per_row(X, self.log_density, np.float64, "log_density")
 
-    def to(self, device: Literal["cpu", "cuda"]) -> Map:
-        """Choose where the map finds winners. One that is loaded or opened uses the CPU.
-
-        Parameters
-        ----------
-        device : {"cpu", "cuda"}
-
-        Returns
-        -------
-        Map
-            The same map. It gives the same winners on either device.
-
-        Examples
-        --------
-        >>> som.map_.to("cpu").predict(X).shape
-        (200,)
-        """
-        check_name(device)
-        if device == "cuda":
-            require_support(self.rule, "batch", "device='cuda'")
-        return self if device == self.device else replace(self, device=device)
-
     def to_xarray(self) -> xr.Dataset:
         """Label the weights with the features' names, or with a field's own coordinates.
 
@@ -371,8 +347,7 @@ class Map:
 
     @cached_property
     def searcher(self) -> Searcher:
-        gpu = self.lattice if self.device == "cuda" else None
-        preparation = Preparation(self.layout, self.scaler, self.rule, gpu=gpu)
+        preparation = Preparation(self.layout, self.scaler, self.rule)
         return Searcher(preparation, self.weights.reshape(self.lattice.size, -1))
 
     @property

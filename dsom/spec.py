@@ -15,7 +15,7 @@ MAX_FEATURES = 10_000_000
 MAX_COMBINATIONS = 10_000  # in a sweep
 
 _BATCH = {"sample weights", "data larger than one worker"}
-_MEANS = {*_BATCH, "missing values", "per-value errors", "sparse input", "device='cuda'"}
+_MEANS = {*_BATCH, "missing values", "per-value errors", "sparse input"}
 SUPPORT: dict[tuple[str, str], set[str]] = {
     ("som", "batch"): {*_MEANS, "metric='cosine'"},
     ("som", "sequential"): {"metric='cosine'"},
@@ -162,7 +162,12 @@ class Spec(Settings):
 
     def require(self, ability: str, why: str = "") -> None:
         """Refuse unless this rule supports `ability`, and name the rules that do."""
-        require_support(self.rule, self.algorithm, ability, why)
+        if ability not in SUPPORT[self.rule, self.algorithm]:
+            able = [f"{a} {RULE_NAMES[r]}" for (r, a), has in SUPPORT.items() if ability in has]
+            raise InvalidValue(
+                f"{self.algorithm} {RULE_NAMES[self.rule]} does not support {ability}{why}; "
+                f"these do: {', '.join(able)}"
+            )
 
     def lattice_for(self, n_rows: int) -> Lattice:
         """The lattice of `shape`, or the default one for this many rows."""
@@ -181,15 +186,6 @@ class Spec(Settings):
         if self.rule == "kmer" and self.rho >= rows * cols:
             raise InvalidValue(f"rho={self.rho:g} must be below the number of units, {rows * cols}")
         return Lattice(rows, cols, self.lattice, self.toroidal)
-
-
-def require_support(rule: str, algorithm: str, ability: str, why: str = "") -> None:
-    if ability not in SUPPORT[rule, algorithm]:
-        able = [f"{a} {RULE_NAMES[r]}" for (r, a), has in SUPPORT.items() if ability in has]
-        raise InvalidValue(
-            f"{algorithm} {RULE_NAMES[rule]} does not support {ability}{why}; "
-            f"these do: {', '.join(able)}"
-        )
 
 
 def has_lattice(rule: str) -> bool:

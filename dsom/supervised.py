@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from dsom.docstrings import with_parameters
 from dsom.errors import InvalidValue
-from dsom.estimators import Device, Estimator, Scale, Seed
+from dsom.estimators import Estimator, Scale, Seed
 from dsom.io.alignment import aligned
 from dsom.io.readers import open_rows
 from dsom.io.rows import Block
@@ -60,7 +60,6 @@ class Supervised(Estimator):
         store: PathLike | None = None,
         checkpoint_every: float = 10,
         overwrite: bool = False,
-        device: Device = "cpu",
     ) -> None:
         self._keep(locals())
 

@@ -11,7 +11,6 @@ from dsom.cli.reading import map_options, read_map
 from dsom.cli.source_options import source_from, source_options
 from dsom.cli.summary import note
 from dsom.io.source import without_credentials
-from dsom.kernels.devices import DEVICES
 from dsom.viz.progress import progress_display
 
 if TYPE_CHECKING:
@@ -33,7 +32,6 @@ def predict_options(parser: ArgumentParser) -> None:
     add("--outliers", action="store_true", help="`outlier`: whether it is unusually far away.")
     add("--embed", action="store_true", help="`embed_row`, `embed_col`: a continuous position.")
     add("--nearest", type=int, default=1, metavar="K", help="`unit_2`, `distance_2`, up to K.")
-    parser.add_argument("--device", choices=DEVICES, default="cpu", help="What finds the winners.")
     cluster_options(parser)
     later_input_options(parser)
 
@@ -48,15 +46,14 @@ def predict(args: Namespace) -> None:
     from dsom.io.readers import open_rows
     from dsom.io.writers import write_table
     from dsom.preprocessing.apply import as_tasks, placing_infinity
-    from dsom.training.cluster import check_data_is_shared, check_workers_have, explaining_failures
+    from dsom.training.cluster import check_data_is_shared, explaining_failures
 
-    trained = read_map(args).to(args.device)
+    trained = read_map(args)
     columns = _Columns.asked_for(args, trained)
     source = source_from(args.data, vars(args))
     passthrough = open_rows(source, layout=trained.layout).passthrough
     rows = open_rows(source, layout=trained.layout, carry=[*passthrough, *args.carry])
     with cluster(args) as client, explaining_failures(), progress_display():
-        check_workers_have(args.device, client)
         if client:
             check_data_is_shared(client, rows.paths)
         frames = as_tasks(rows, columns.of)

@@ -14,7 +14,6 @@ from dsom.cli.reading import read_map
 from dsom.cli.source_options import READING, flag, source_from, source_options
 from dsom.docstrings import descriptions
 from dsom.errors import InvalidValue
-from dsom.kernels.devices import DEVICES
 from dsom.map import Map
 from dsom.schedule import Cooling, Monitor
 from dsom.spec import ONLY_FOR, Spec, check_sweep_size, has_lattice
@@ -29,7 +28,6 @@ _STARTS = ("pca", "sample", "k-means++")
 _FLAGS = {"toroidal", "hold_out", "overwrite"}
 _CHOICES = {
     "schedule": get_args(Monitor.model_fields["criterion"].annotation),
-    "device": DEVICES,
     "scale": ["auto", "none", "standard", "range"],
 } | {
     name: get_args(field.annotation)

@@ -96,7 +96,7 @@ def arrange_boxless(
     if not complete:
         absent = np.isnan(rows)
         x, n_present = np.where(absent, 0, rows), rows.shape[1] - np.count_nonzero(absent, axis=1)
-        balance = typical_size(x)
+        balance = _typical_size(x)
         if precision is None:
             squares, stretch = np.flatnonzero(absent.any(axis=0)), rows.shape[1] / n_present
             left = np.hstack([x, np.take(absent, squares, axis=1) * np.float32(balance)])
@@ -151,7 +151,7 @@ def _only(rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     )
 
 
-def typical_size(rows: np.ndarray) -> float:
+def _typical_size(rows: np.ndarray) -> float:
     """A power of two near a typical row's root mean square, which most chunks will agree on."""
     some = rows[:: len(rows) // 64 + 1].astype(float)
     squares = np.sort(np.vecdot(some, some))

@@ -1,10 +1,8 @@
 """A map's weights as chunks need them."""
 
 import threading
-from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
@@ -19,14 +17,14 @@ from dsom.kernels.values import row_hashes
 _SKETCHED_ROWS, _SKETCHED_COST = 2048, 2**29
 
 
-class _Derived(dict[Hashable, tuple[Hashable, Any]]):
-    """Threads that made the same thing side by side would only slow each other down."""
+class _Sketches(dict[tuple, tuple[tuple, Sketch]]):
+    """Threads that made the same sketch side by side would only slow each other down."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        return _Derived, ()
+        return _Sketches, ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +34,7 @@ class Codebook:
     weights: np.ndarray  # (M, features): float32, or float64 for rows that are
     projection: Projection
     smooth: bool  # its units pull on their neighbours, so it may span few directions
-    _derived: _Derived = field(default_factory=_Derived, repr=False)
+    _sketches: _Sketches = field(default_factory=_Sketches, repr=False)
 
     @classmethod
     def of(cls, weights: np.ndarray, projection: Projection, smooth: bool = True) -> "Codebook":
@@ -68,7 +66,7 @@ class Codebook:
         return units, self.weights[units].astype(np.float32, copy=False)
 
     def sketch(self, tiles: Tiles, terms: Terms) -> Sketch:
-        """The units for tiles that have no boxes."""
+        """The units for tiles that have no boxes. The latest sketch of each sort is kept."""
         if not tiles.points.size:
             return blank_sketch(tiles, len(self.weights))
         # Rows with gaps get no screen, so for them even a rough map's axes are worth a try.
@@ -76,12 +74,9 @@ class Codebook:
         follow = repays and (self.smooth or tiles.gappy)
         kind = kind_of(tiles.points)
         sort, key = (kind, follow, tiles.gappy), (terms.balance, terms.squares.tobytes())
-        make = partial(sketch_of, self.weights, terms, kind, len(tiles.rows) if follow else 0)
-        return self.derived(sort, key, make)
-
-    def derived[T](self, sort: Hashable, key: Hashable, make: Callable[[], T]) -> T:
-        """``make()``, unless the latest thing of this `sort` was made for the same `key`."""
-        with self._derived.lock:
-            if sort not in self._derived or self._derived[sort][0] != key:
-                self._derived[sort] = key, make()
-            return self._derived[sort][1]
+        with self._sketches.lock:
+            known = self._sketches.get(sort)
+            if known is None or known[0] != key:
+                known = key, sketch_of(self.weights, terms, kind, len(tiles.rows) if follow else 0)
+                self._sketches[sort] = known
+        return known[1]

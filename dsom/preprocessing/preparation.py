@@ -1,8 +1,6 @@
 """The one way from a block of rows to a chunk, for fitting, predicting and measuring."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,11 +9,9 @@ from dsom.errors import InvalidValue
 from dsom.io.layout import Layout
 from dsom.io.rows import Block
 from dsom.kernels.chunk import Chunk
-from dsom.kernels.devices import check_device
 from dsom.kernels.plain import PlainChunk
 from dsom.kernels.projection import Projection
 from dsom.kernels.threads import runs, share
-from dsom.lattice import Lattice
 from dsom.preprocessing import sparse
 from dsom.preprocessing.reduction import Reduction
 from dsom.preprocessing.scaling import Scaler
@@ -23,11 +19,9 @@ from dsom.preprocessing.statistics import infinity_error
 from dsom.spec import not_for_sparse
 
 if TYPE_CHECKING:
-    from dsom.kernels.cuda.chunk import CudaChunk
     from dsom.kernels.sparse.chunk import SparseChunk
 
 _CACHED_VALUES, _SPARSE_ROWS = 2**17, 2**13  # that are reduced at once
-_SENT_VALUES = 2**20  # that go to a GPU at once
 _TOO_LARGE = "the data is over 1e38 times the map's size; check its units"
 
 
@@ -37,7 +31,6 @@ class Preparation:
     scaler: Scaler
     rule: str
     reduction: Reduction | None = None  # for rows that have no gaps and no errors
-    gpu: Lattice | None = None  # the map's, if dense rows go to a GPU, which tiles it
 
     def take(self, block: Block, places: np.ndarray) -> Block:
         """Some rows, as `chunk` needs them. Wide ones are reduced while they are in the cache."""
@@ -52,24 +45,15 @@ class Preparation:
         share(reduce, runs(len(places), step))
         return Block(reduced, None if block.sample_weight is None else block.sample_weight[places])
 
-    def chunk(self, projection: Projection, *blocks: Block) -> Any:
-        """A `Chunk`, or one that answers as it does. Only a GPU takes several blocks as one."""
-        if blocks[0].sparse or projection.sparse:
-            return self._sparse_chunk(*blocks)
-        if self.gpu:
-            return self._cuda_chunk(blocks, self.gpu.cols)
-        (block,) = blocks
-        plain = self.plain(block)
-        if projection.plain:
-            return plain
-        return Chunk.prepare(
-            plain.rows, plain.sample_weight, projection, plain.complete, plain.precision
-        )
+    def chunk(self, projection: Projection, block: Block) -> "Chunk | PlainChunk | SparseChunk":
+        if self.reduction:
+            return searchable(PlainChunk(block.values, block.sample_weight, True), projection)
+        if block.sparse or projection.sparse:
+            return self._sparse_chunk(block)
+        return searchable(self.plain(block), projection)
 
     def plain(self, block: Block, dtype: type = np.float32) -> PlainChunk:
         """A dense block's rows in working units, as they come."""
-        if self.reduction:  # `take` has done it.
-            return PlainChunk(block.values, block.sample_weight, True)
         rows, complete = self.rows(block, dtype)
         precision: np.ndarray | None = None
         if block.errors is not None:
@@ -85,21 +69,6 @@ class Preparation:
             self._refuse_infinity(block, rows)
             self._refuse_gaps(block)
         return rows, complete
-
-    def _cuda_chunk(self, blocks: Sequence[Block], cols: int) -> "CudaChunk":
-        check_device("cuda")
-        from dsom.kernels.cuda.chunk import CudaChunk
-
-        width = self.reduction.width if self.reduction else len(self.scaler.kept)
-        pieces = [
-            (run.stop - run.start, partial(self._plain_part, block, run))
-            for block in blocks
-            for run in runs(len(block), _SENT_VALUES // width + 1) or [slice(0, 0)]
-        ]
-        return CudaChunk.prepare(pieces, width, blocks[0].errors is not None, cols)
-
-    def _plain_part(self, block: Block, run: slice) -> PlainChunk:
-        return self.plain(block.part(run.start, run.stop))
 
     def _sparse_chunk(self, block: Block) -> "SparseChunk":
         """Dense rows get one too, if they are to meet the codebook of sparse ones."""
@@ -139,3 +108,12 @@ class Preparation:
                 f"{self.layout.describe(int(kept[gaps.argmax()]))} has missing values (NaN), "
                 f"which {who} does not support; drop or fill those rows"
             )
+
+
+def searchable(chunk: PlainChunk, projection: Projection) -> Chunk | PlainChunk:
+    """Arranged for the tuned search, unless the plain one serves."""
+    if projection.plain:
+        return chunk
+    return Chunk.prepare(
+        chunk.rows, chunk.sample_weight, projection, chunk.complete, chunk.precision
+    )

@@ -87,12 +87,11 @@ class Searcher:
 
         n_units, n_features = codebook.weights.shape
         most = max(_CACHED_VALUES // n_features, _ROWS_A_UNIT * n_units)
-        whole = max(len(block), 1)
-        return share(of_part, runs(whole, whole if self.preparation.gpu else most))
+        return share(of_part, runs(max(len(block), 1), most))
 
     def _codebook_for(self, block: Block) -> Codebook:
         points = self.points
-        if self.preparation.gpu or is_small(len(block), points.shape[1], len(points)):
+        if is_small(len(block), points.shape[1], len(points)):
             return self._for_plain
         codebook = self._codebook
         if len(block) < _FEW_ROWS:

@@ -52,7 +52,6 @@ def stored_job(store: RunStore, origin: dict[str, Any] | None = None) -> Job:
         return source
 
     how = {"store": store.location, "checkpoint_every": origin["checkpoint_every"]}
-    how["device"] = origin.get("device", "cpu")
     validation = origin["validation"] and data("validation")
     settings = summary["settings"] | given_arrays(store) | how
     return make_job(settings, data("source"), origin["sample_weight"], validation)

@@ -62,7 +62,7 @@ class Folder(Files):
     def is_file(self) -> bool:
         return os.path.isfile(self.location)
 
-    def _write[Result](
+    def _write(
         self, key: str, data: bytes, install: Callable[[Path, Path], Result], durable: bool = True
     ) -> Result:
         """Write a temporary file whole, and have `install` give it the key's name."""

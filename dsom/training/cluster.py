@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from dsom.errors import DsomError
-from dsom.kernels.devices import check_device, refusal
 from dsom.parallel.current import current_executor
 from dsom.parallel.executor import Executor
 from dsom.parallel.workers import Workers, why_left_out
@@ -27,7 +26,6 @@ def check_cluster(job: Job, client: Any, joined: bool = False) -> None:
     """
     workers = Workers.of(client).all(fresh=True) if client else {}
     Memory(client).check_job(job)
-    check_workers_have(job.device, client)
     if not client:
         return
     if not joined:
@@ -36,17 +34,6 @@ def check_cluster(job: Job, client: Any, joined: bool = False) -> None:
         Workers.of(client).check_scheduler()
     for rows in filter(None, (job.data, job.validation)):
         check_data_is_shared(client, rows.paths)
-
-
-def check_workers_have(device: str, client: Any) -> None:
-    """A cluster's client needs no GPU of its own."""
-    if not client:
-        check_device(device)
-    elif device != "cpu":
-        workers = Workers.of(client)
-        answers = workers.run(_refusal, device, workers=list(workers.ready()))
-        if refusals := [(address, why) for address, why in answers.items() if why]:
-            raise DsomError("worker {}: {}".format(*min(refusals)))
 
 
 def check_data_is_shared(client: Any, paths: Sequence[str]) -> None:
@@ -95,10 +82,6 @@ async def _sees(test: Any, subject: Any) -> bool:
     with suppress(Exception):
         return await asyncio.to_thread(test, subject)
     return False
-
-
-async def _refusal(device: str) -> str | None:
-    return await asyncio.to_thread(refusal, device)  # Importing PyTorch takes seconds.
 
 
 def _exists(location: str) -> bool:

@@ -26,7 +26,6 @@ Take = Callable[[Block, np.ndarray], Block]
 _POOL_ROWS, _POOL_VALUES = 2**20, 2**25  # at most
 _SMALL_EPOCH = 5e9  # rows x features x units
 _SMALL_DATA = 2**26  # bytes
-_CARD_BYTES = 2**31  # in a chunk on a GPU, which needs many rows to repay a map's worth of sums
 _COSTLY_MAP = 2**23  # bytes, from which sending a phase's states outweighs a small epoch
 
 
@@ -38,7 +37,6 @@ class Chunks:
     weight: float
     n_rows: int
     nbytes: int
-    on_gpu: bool = False
 
     def map_reduce[T](self, statistic: Callable[[Any], T]) -> T:
         return self.partitions.map_reduce(statistic)
@@ -50,7 +48,7 @@ class Chunks:
         with self.partitions.executor.crew.at_hand():
             if not (small or len(self.partitions) == 1):
                 return epochs(self)
-            if 8 * map_size > max(self.nbytes, _COSTLY_MAP) and not self.on_gpu:
+            if 8 * map_size > max(self.nbytes, _COSTLY_MAP):
                 return self.partitions.run_here(there)  # The rows are less to send than the maps.
             return self.partitions.run_on_one_worker(name.replace(" ", "_"), there, count)
 
@@ -173,7 +171,7 @@ class Dataset:
         """
         scaler, source = preparation.scaler, source or self
         arrays = digest(scaler.centre, scaler.factor, projection.axes, positions)
-        key = arrays, projection.plain, preparation.gpu, preparation.reduction, as_one, id(source)
+        key = arrays, projection.plain, preparation.reduction, as_one, id(source)
         with self._lock:
             if key not in self._chunks:
                 if not self.shared:
@@ -217,20 +215,15 @@ class Dataset:
         stored = self.stats.stored_in(n_rows)
         if preparation.reduction:
             n_features, stored = preparation.reduction.width, None
-        prepare = partial(preparation.chunk, projection)
-        if preparation.gpu:
-            wanted = size_of(n_rows, n_features) // _CARD_BYTES + 1
-            chunks = blocks.join("prepare", prepare, -(-len(blocks) // wanted))
-        else:
-            if blocks is not self.blocks:
-                wanted = 1 if as_one else len(edges_of(n_rows, n_features, stored)) - 1
-                blocks = blocks.join("gather", Block.concatenate, -(-len(blocks) // wanted))
-            chunks = blocks.map("prepare", prepare)
+        if blocks is not self.blocks:
+            wanted = 1 if as_one else len(edges_of(n_rows, n_features, stored)) - 1
+            blocks = blocks.join("gather", Block.concatenate, -(-len(blocks) // wanted))
+        chunks = blocks.map("prepare", partial(preparation.chunk, projection))
         width = projection.width(n_features) * (2 if len(self.stats.gaps) else 1)
         nbytes = size_of(n_rows, n_features + width + 2, stored)
         if as_one or self.memory.holds(nbytes + held):
             chunks = chunks.persist()  # Otherwise they stream: each pass reads them again.
-        return Chunks(chunks, weight, n_rows, nbytes, bool(preparation.gpu))
+        return Chunks(chunks, weight, n_rows, nbytes)
 
     def _at(self, positions: np.ndarray, take: Take = Block.take) -> Partitions:
         starts = np.cumsum([0, *self.stats.usable])

@@ -13,12 +13,11 @@ from dsom.errors import InvalidValue
 from dsom.io.layout import Layout, listing
 from dsom.io.readers import open_rows
 from dsom.io.rows import Rows
-from dsom.kernels.devices import check_name
 from dsom.map import Map
 from dsom.preprocessing.feature_weights import feature_vector
 from dsom.run import StoredRun
 from dsom.schedule import about
-from dsom.spec import Spec, has_lattice, not_for_sparse
+from dsom.spec import Spec, has_lattice
 from dsom.training.continuing import continued_settings, layout_to_continue
 from dsom.training.targets import Targets
 
@@ -34,7 +33,6 @@ class Options:
     ]
     store: Annotated[Any, about("A path or s3:// URL to checkpoint to. The same job resumes it.")]
     checkpoint_every: Annotated[float, about("Seconds between checkpoints; 0 is every epoch.")]
-    device: Annotated[str, about('Where winners are found: "cpu", or "cuda" for a GPU.')]
     overwrite: Annotated[
         bool, about("Replace the run in the store, once the new job is known to be sound.")
     ]
@@ -52,7 +50,6 @@ class Job:
     store: str | None = None
     checkpoint_every: float = 10
     overwrite: bool = False
-    device: str = "cpu"
     parent: Map | None = None  # the map that it continues
     targets: Targets | None = None
 
@@ -74,7 +71,6 @@ class Job:
             "validation": self.validation and (self.validation.source.describe() or "in memory"),
             "sample_weight": weight if isinstance(weight, str | None) else True,
             "checkpoint_every": self.checkpoint_every,
-            "device": self.device,
         }
 
 
@@ -109,10 +105,6 @@ def make_job(
         data = open_rows(X, layout=layout_to_continue(parent) if parent else None, **reading)
     if data.sparse:
         spec.require("sparse input")
-    if how["device"] == "cuda":
-        spec.require("device='cuda'")
-        if data.sparse:
-            raise not_for_sparse("device='cuda'")
     if data.layout.options.get("errors"):
         spec.require("per-value errors")
     if arrays and not parent:
@@ -126,8 +118,6 @@ def make_job(
         validation = open_rows(validation, layout=data.layout)
         if validation.sparse:
             spec.require("sparse input")
-        if validation.sparse and how["device"] == "cuda":
-            raise not_for_sparse("device='cuda'")
     return Job(spec, data, validation, sample_weight, arrays, **how, parent=parent, targets=targets)
 
 
@@ -145,9 +135,7 @@ def _run_options(settings: dict[str, Any]) -> dict[str, Any]:
         raise InvalidValue(f"checkpoint_every must be 0 or more seconds, not {every!r}")
     if (overwrite := settings.pop("overwrite", False)) not in (True, False):
         raise InvalidValue("overwrite must be true or false, without quotes")
-    check_name(device := settings.pop("device", "cpu"))
-    how = {"checkpoint_every": every, "overwrite": overwrite, "device": device}
-    return how | {"store": store and os.fspath(store)}
+    return {"store": store and os.fspath(store), "checkpoint_every": every, "overwrite": overwrite}
 
 
 def _targets(settings: dict[str, Any]) -> Targets | None:

@@ -105,11 +105,7 @@ class Model:
 
     def chunks(self, sample: Sample = ALL_ROWS) -> Chunks:
         preparation, rule = self._reduced[:2] if sample.reduced else (self.preparation, self.rule)
-        how = (
-            self._on_device(preparation),
-            rule.context.projection,
-            self.job.spec.algorithm == "sequential",
-        )
+        how = preparation, rule.context.projection, self.job.spec.algorithm == "sequential"
         if sample.by_error:
             return self.data.chunks(*how, self._by_error, np.arange(self._by_error.stats.n_usable))
         if sample.size in (None, self.data.stats.n_usable) and not sample.reduced:
@@ -121,9 +117,7 @@ class Model:
         """About so many rows of `source`, many of them far from this map. It takes a pass."""
         how = size / source.stats.n_usable, self.job.spec.random_state
         draw = ErrorSample(self.preparation, self.rule.codebook(state), *how)
-        draw = draw.scaled_to(self.samples.final)
-        draw = replace(draw, preparation=self._on_device(self.preparation))
-        self._by_error = self.data.thinned(source, draw)
+        self._by_error = self.data.thinned(source, draw.scaled_to(self.samples.final))
         return Sample(by_error=True)
 
     @cached_property
@@ -131,10 +125,6 @@ class Model:
         preparation = replace(self.preparation, reduction=self.reduction)
         rule = replace(self.rule, context=self._reduced_context)
         return preparation, rule, self._held_out(preparation, rule)
-
-    def _on_device(self, preparation: Preparation) -> Preparation:
-        """For passes over the data. The few rows that stay here need no GPU beside the client."""
-        return replace(preparation, gpu=self.lattice) if self.job.device == "cuda" else preparation
 
     def _n_axes(self) -> int:
         """To cool along, or 0. Gaps and errors belong to the data's own axes, as does a density."""

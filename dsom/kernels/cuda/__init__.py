@@ -1,1 +1,0 @@
-"""The search on a GPU, in Triton. Only `device="cuda"` imports this."""
