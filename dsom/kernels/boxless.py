@@ -29,10 +29,12 @@ from dsom.kernels.simd import (
     floats,
     fma,
     load,
+    maximum,
     minimum,
     no_sum,
     paired,
     prefetch,
+    sqrt,
     store,
     where,
     words,
@@ -62,6 +64,7 @@ class Sketch(NamedTuple):
     anchor: int
     axes: np.ndarray  # (k, words): their codes, or empty. k is a multiple of 4.
     gain: np.float32  # turns the product of a row and an axis into a code
+    whole: np.float32  # the squared length of a row's code, with what rounding may have taken
     words: np.ndarray  # (M, words): the units' codes
     steps: np.ndarray  # (M,): turn a product of codes into 2 left . right, for a row of length 1
     errors: np.ndarray  # (M,): the most by which that can be wrong
@@ -72,14 +75,15 @@ class Sketch(NamedTuple):
         """Just these, with the last repeated up to a multiple of 4."""
         taken = np.append(units, np.repeat(units[-1:], -len(units) % 4))
         per_unit = self.words, self.steps, self.errors, self.constants, self.allowances
-        return Sketch(self.anchor, self.axes, self.gain, *(each[taken] for each in per_unit))
+        return Sketch(*self[: -len(per_unit)], *(each[taken] for each in per_unit))
 
 
 def blank_sketch(tiles: Tiles, n_units: int) -> Sketch:
     """One that leaves every unit in doubt, for rows that have no codes. Tiles with boxes get one
     of no units, so that one compiled search serves all."""
     codes, zeros = np.empty((n_units, 0), tiles.points.dtype), np.zeros(n_units, np.float32)
-    return Sketch(0, codes[:0], np.float32(0), codes, zeros, zeros, zeros - np.inf, zeros)
+    none = np.float32(0)
+    return Sketch(0, codes[:0], none, none, codes, zeros, zeros, zeros - np.inf, zeros)
 
 
 def arrange_boxless(
@@ -230,18 +234,25 @@ def score_boxless(
 
 @inlined
 def _reduce(points: np.ndarray, sketch: Sketch, in_pairs: bool, reduced: np.ndarray) -> None:
-    """Codes of the rows' coordinates along the sketch's axes."""
+    """Codes of the rows' coordinates along the sketch's axes, and last of the length they leave."""
     for lane in range(0, TILE_ROWS, LANES):
+        left = floats(sketch.whole)
         for i in range(0, len(sketch.axes), 4):
             s0, s1, s2, s3 = _products(points, lane, sketch.axes, i)
             z0, z1 = as_floats(s0) * sketch.gain, as_floats(s1) * sketch.gain
             z2, z3 = as_floats(s2) * sketch.gain, as_floats(s3) * sketch.gain
+            left -= fma(z0, z0, z1 * z1) + fma(z2, z2, z3 * z3)
             if in_pairs:
                 store(reduced, (i // 2, lane), paired(z0, z1))
                 store(reduced, (i // 2 + 1, lane), paired(z2, z3))
             else:
                 for j, z in enumerate((z0, z1, z2, z3)):
                     store(reduced, (i + j, lane), z)
+        left, last = sqrt(maximum(left, 0)), sketch.words.shape[1] - 1
+        if in_pairs:
+            store(reduced, (last, lane), paired(left, floats(0)))
+        else:
+            store(reduced, (last, lane), left)
 
 
 @inlined

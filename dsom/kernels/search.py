@@ -59,7 +59,7 @@ def new_search(
         new_shortlist(read_only(table), units, rank, radii),
         new_scan(tiles, len(units)),
         sketch,
-        aligned((len(sketch.axes), TILE_ROWS), tiles.points.dtype),
+        aligned((len(sketch.axes) + 1, TILE_ROWS), tiles.points.dtype),
         aligned((len(units) // RUN + 1, TILE_ROWS)),
         aligned((TILE_ROWS,)),
         np.empty((2, len(units) + 1), np.int64),
@@ -153,12 +153,11 @@ def _finish_limits(tiles: Tiles, tile: int, n_rows: int, search: Search) -> None
     if tiles.boxless:
         for row in range(n_rows):  # after an overflow, the upper bound is none
             limit[row] = limit[row] + UNDERFLOW if limit[row] > -np.inf else np.inf
-        if len(search.sketch.axes):  # errors are large, and a measured distance spares half of them
+        if len(search.sketch.axes):  # a score has no upper bound, so a measured distance stands in
             _measure_base(tiles, tile * TILE_ROWS, n_rows, search)
             for row in range(n_rows):
                 measured = to_beat[row] * margin - search.pairs.squared[row] + UNDERFLOW
-                if tiles.lengths[tile, row] < np.inf:
-                    limit[row] = min(limit[row], measured)
+                limit[row] = measured if tiles.lengths[tile, row] < np.inf else np.inf
         return
     if tiles.screens:  # a score has no upper bound, so the measured distance stands in
         fill_base(tiles, tile, search.scan)

@@ -1,12 +1,14 @@
 """A sketch of a map: its units along a few axes of its own.
 
 A smooth map spans few directions, even where the data spans many. Write each unit as t = V a + r,
-for some k axes V and a short rest r. Then for any row x,
+for some k axes V and a short rest r. Let g bound the norm of V. A row x has the coordinates
+c = V'x / g, which leave a length of at most p = sqrt(|x|^2 - |c|^2). Then
 
-    |x.t - (V'x).a| <= |x| |r|,
+    x.t <= c.(g a) + p |r| + |x| |V'r| / g.
 
-so a row costs k (width + units) products, and not width x units. This holds for any V: the choice
-of axes decides only how many units stay in doubt, and never a result.
+The last term is tiny, and p and |r| count as one more coordinate. So a row costs k (width + units)
+products, and not width x units. This holds for any V: the choice of axes decides only how many
+units stay in doubt, and never a result.
 """
 
 import numpy as np
@@ -26,27 +28,29 @@ def sketch_of(weights: np.ndarray, terms: Terms, kind: type, n_rows: int) -> Ske
     with np.errstate(all="ignore"):  # an overflow leaves a score in doubt, which is always safe
         anchor, table, constants, allowances = _table(weights, terms)
         width, lengths = table.shape[1], _lengths(table)
-        axes, gain = np.empty((0, width), np.float32), 1.0
+        axes, gain, slack = np.empty((0, width), np.float32), 1.0, 0.0
         errors = lengths * _grain(kind, width)
         suitable = SKETCHED_WIDTH <= width <= _WIDEST and np.isfinite(lengths.sum())
         if suitable and n_rows and (found := _follow(table, constants, terms.probes, n_rows, kind)):
-            axes, table, rests = found
-            # No row's coordinates are longer than this times the row, by Gershgorin's theorem.
-            gain = float(np.sqrt(np.abs(axes @ axes.T).sum(axis=1).max())) * 1.001
-            lengths, k = _lengths(table) * gain, len(axes)
-            # Rounding spoils the row's code, its sums along the axes, the second pair of codes,
-            # and the rests.
-            sums = rounding(0, width) * k**0.5 if kind == np.float32 else 0
-            share = grain(kind, width) / 2 + sums + _grain(kind, k) + rounding(0, k) * k**0.5
-            errors = lengths * share + rests * 1.001
+            axes, coordinates, rest = found
+            k, rests = len(axes), _lengths(rest) * 1.001
+            gain = float(np.sqrt(np.abs(axes @ axes.T).sum(axis=1).max())) * 1.001  # by Gershgorin
+            table = np.column_stack([coordinates * np.float32(gain), rests])
+            lengths, sums = _lengths(table), rounding(0, width) * k**0.5
+            # Rounding spoils a row's coordinates, the second pair of codes, and the rests.
+            spoilt = grain(kind, width) / 2 + sums * (kind == np.float32) + rounding(0, k)
+            slack = 3 * spoilt
+            share = spoilt + _grain(kind, k + 1) * (1 + slack) + rounding(0, k) * k**0.5
+            errors = lengths * share + _lengths(rest @ axes.T) / gain + rests * sums
         # No score may be NaN, which the lowest of a run would hide.
         sound = np.isfinite(errors + constants + allowances)
-        scaled = table * (LENGTH * np.float32(gain) / lengths)[:, None]
+        scaled = table * (LENGTH / lengths)[:, None]
         scaled[~sound] = 0
         return Sketch(
             anchor,
             _words(axes * LENGTH, kind),
             np.float32(1 / (float(LENGTH) * gain)),
+            np.float32(float(LENGTH) ** 2 * (1 + slack)),
             _words(scaled, kind),
             np.where(sound, np.float32(2 / float(LENGTH) ** 2) * lengths, 0),
             np.where(sound, np.float32(2) * errors, 0),
@@ -72,14 +76,14 @@ def _table(weights: np.ndarray, terms: Terms) -> tuple[int, np.ndarray, np.ndarr
 def _follow(
     table: np.ndarray, constants: np.ndarray, probes: np.ndarray, n_rows: int, kind: type
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    """The axes (k, width) that make the search cheapest, the units' coordinates (M, k), and the
-    lengths of their rests. None if the whole table is cheaper."""
+    """The axes (k, width) that make the search cheapest, the units' coordinates (M, k), and their
+    rests. None if the whole table is cheaper."""
     n_units, width = table.shape
     stride = _STRIDE if width > 8 * _STRIDE else _STRIDE // 2
     scores = constants - 2 * (probes @ table.T)
-    # A unit stays in doubt for a row if its rest is at least this long.
-    margins = (scores - scores.min(axis=1, keepdims=True)) / (2 * _lengths(probes))[:, None]
-    rest, squared = table.copy(), np.vecdot(table, table)
+    # A unit stays in doubt for a row if the lengths of their rests multiply to as much as this.
+    margins = (scores - scores.min(axis=1, keepdims=True)) / 2
+    rest, squared = table, np.vecdot(table, table)
     axes: list[np.ndarray] = []
     coordinates: list[np.ndarray] = []
     best, least_cost = None, 0.9 * n_units * width
@@ -87,12 +91,13 @@ def _follow(
     while (cost := (len(axes) + 1) * using) + finding < least_cost:
         axes.append(_leading_axes(rest, squared, stride, kind))
         coordinates.append(rest @ axes[-1].T)
-        rest -= coordinates[-1] @ axes[-1]
+        rest = rest - coordinates[-1] @ axes[-1]
+        probes = probes - probes @ axes[-1].T @ axes[-1]
         before, squared = squared, np.vecdot(rest, rest)
-        rests = np.sqrt(squared) + SHORTEST
-        measured = np.count_nonzero(margins <= rests) / len(probes)
+        doubts = np.outer(_lengths(probes), np.sqrt(squared) + SHORTEST)
+        measured = np.count_nonzero(margins <= doubts) / len(probes)
         if (cost := cost + measured * pair_cost(width)) < least_cost:
-            best, least_cost = (len(axes), rests), cost
+            best, least_cost = (len(axes), rest), cost
         if squared.sum() >= (1 - _LEAST_PROGRESS) * before.sum():
             break
     if best is None:

@@ -224,6 +224,19 @@ def test_a_smooth_map_is_searched_along_its_own_axes(n_features, noise, form):
         assert (chunk.kmer_sums(codebook, radii).activity.active == (table < radii).sum(0)).all()
 
 
+@pytest.mark.parametrize("reach", [100, 1000, 10_000])
+def test_a_sketch_keeps_a_winner_that_only_its_rest_makes_one(reach):
+    (rows, smooth), (_, weights) = smooth_problem(200), smooth_problem(200, 0.003)
+    codebook = Codebook.of(weights, Projection())
+    Chunk.prepare(rows, None, Projection(boxless=True), True).nearest(codebook)  # It finds axes.
+    # Each row leaves one unit along the rest of the next, so the bound on that pair is tight.
+    near = np.arange(len(rows)) % (len(weights) - 1)
+    rows = smooth[near] + reach * (weights - smooth)[near + 1]
+    chunk = Chunk.prepare(rows, None, Projection(boxless=True), True)
+    assert len(codebook.sketch(*chunk.parts, *chunk.forms).axes)
+    assert_nearest(*chunk.nearest(codebook, 2), cdist(rows, weights))
+
+
 @pytest.mark.parametrize("scale", [1e-36, 1e-30, 1e36])
 def test_a_sketch_is_safe_at_the_ends_of_float32(scale):
     rows, weights = smooth_problem(65, 0.003)
