@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# For the peers that have no build for today's Python.
+OLDER_PYTHON ?= python3.12
 DEMO = build/demo
 
 .PHONY: demo test lint bench
@@ -22,11 +24,13 @@ lint: .venv/installed
 
 # Where these are set they slow BLAS, and with it the floor and the peers.
 bench: BENCH = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/python -m
-bench: .venv/installed .venv-peers/installed .venv-somoclu/installed .venv-flowsom/installed .venv-sparse-som/installed
+bench: .venv/installed .venv-peers/installed .venv-somoclu/installed .venv-flowsom/installed .venv-sparse-som/installed \
+		.venv-superkmeans/installed
 	.venv-peers/bin/python -m benchmarks.encode
 	$(BENCH) benchmarks.peers --plot docs/peers.png
 	$(BENCH) benchmarks.avx2 peers --fastest
 	$(BENCH) benchmarks.peers --sequential
+	$(BENCH) benchmarks.kmeans
 	$(BENCH) benchmarks.epochs
 	$(BENCH) benchmarks.avx2 epochs
 	$(BENCH) benchmarks.kmer
@@ -60,20 +64,25 @@ bench: .venv/installed .venv-peers/installed .venv-somoclu/installed .venv-flows
 		sentence-transformers
 	touch $@
 
+.venv-superkmeans/installed:
+	$(OLDER_PYTHON) -m venv .venv-superkmeans
+	.venv-superkmeans/bin/pip install --quiet superkmeans
+	touch $@
+
 .venv-flowsom/installed:
-	$(PYTHON) -m venv .venv-flowsom
+	$(OLDER_PYTHON) -m venv .venv-flowsom
 	.venv-flowsom/bin/pip install --quiet flowsom==0.2.2
 	touch $@
 
 .venv-sparse-som/installed:
-	$(PYTHON) -m venv .venv-sparse-som
+	$(OLDER_PYTHON) -m venv .venv-sparse-som
 	.venv-sparse-som/bin/pip install --quiet "numpy<2" scipy setuptools wheel cython
 	-.venv-sparse-som/bin/pip install --quiet --no-build-isolation sparse-som
 	touch $@
 
 # Somoclu builds only against NumPy 1, and with no nvcc on the path. If it fails, it is left out.
 .venv-somoclu/installed:
-	$(PYTHON) -m venv .venv-somoclu
+	$(OLDER_PYTHON) -m venv .venv-somoclu
 	.venv-somoclu/bin/pip install --quiet "numpy<2" setuptools wheel scipy matplotlib
 	-PATH=/usr/bin:/bin .venv-somoclu/bin/pip install --quiet --no-build-isolation somoclu
 	touch $@

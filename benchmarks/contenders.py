@@ -94,11 +94,20 @@ def faiss(X, centres, setting):
     return kmeans.centroids
 
 
-def sklearn(X, centres, algorithm):
+def sklearn(X, centres, setting):
     from sklearn.cluster import KMeans
 
-    kmeans = KMeans(len(centres), init=centres, max_iter=EPOCHS, tol=0, algorithm=algorithm)
+    kmeans = KMeans(len(centres), init=centres, max_iter=EPOCHS, tol=0)
     return kmeans.fit(X).cluster_centers_
+
+
+def superkmeans(X, centres, setting):
+    """It draws its own start."""
+    from superkmeans import SuperKMeans
+
+    every_row = {"sampling_fraction": 1.0, "max_points_per_cluster": len(X)}
+    kmeans = SuperKMeans(*centres.shape, False, iters=EPOCHS, early_termination=False, **every_row)
+    return kmeans.train(X)
 
 
 # Each contender's settings to choose among, and the seconds past which it gets fewer rows.
@@ -111,7 +120,7 @@ SOMS = {
     minisom: ([None], 4),
     dsom_sequential: ([None], 2),
 }
-KMEANS = {dsom_kmeans: ([None], np.inf), faiss: ([None], np.inf), sklearn: (["lloyd"], np.inf)}
+KMEANS = {fit: ([None], np.inf) for fit in (dsom_kmeans, faiss, sklearn, superkmeans)}
 
 
 def timed(fit, X, start, setting):

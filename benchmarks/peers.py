@@ -67,7 +67,7 @@ def report(results):
     for ours, peers in (
         ("dsom_default", PEERS),
         ("dsom_fixed", PEERS),
-        ("dsom_kmeans", ("faiss", "sklearn")),
+        ("dsom_kmeans", ("faiss", "sklearn", "superkmeans")),
     ):
         names = [n for n in (ours, *peers) if all(n in of for of in results.values())]
         if ours not in names:
@@ -102,6 +102,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", default=".venv-peers/bin/python")
     parser.add_argument("--somoclu", default=".venv-somoclu/bin/python", help="it needs NumPy 1")
+    parser.add_argument("--superkmeans", default=".venv-superkmeans/bin/python")
     parser.add_argument("--plot", help="a PNG file to write")
     parser.add_argument("--sequential", action="store_true", help="only that rule, and MiniSom")
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=WORKLOADS, help="workloads")
@@ -109,7 +110,7 @@ def main():
     parser.add_argument("--no-kmeans", action="store_true")
     parser.add_argument("--quick", action="store_true")
     args = parser.parse_args()
-    pythons = {"peers": args.peers, "somoclu": args.somoclu}
+    pythons = {"peers": args.peers, "somoclu": args.somoclu, "superkmeans": args.superkmeans}
     if args.sequential:
         rows = []
         for name, (make, shape) in list(WORKLOADS.items())[:3]:

@@ -75,7 +75,8 @@ class Sketch(NamedTuple):
         """Just these, with the last repeated up to a multiple of 4."""
         taken = np.append(units, np.repeat(units[-1:], -len(units) % 4))
         per_unit = self.words, self.steps, self.errors, self.constants, self.allowances
-        return Sketch(*self[: -len(per_unit)], *(each[taken] for each in per_unit))
+        shared = self.anchor, self.axes, self.gain, self.whole
+        return Sketch(*shared, *(each[taken] for each in per_unit))
 
 
 def blank_sketch(tiles: Tiles, n_units: int) -> Sketch:

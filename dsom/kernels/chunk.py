@@ -1,9 +1,9 @@
 """A prepared chunk of rows, and the questions that rules and measures put to it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,14 +15,16 @@ from dsom.kernels.neighbors import single_stencil
 from dsom.kernels.projection import Projection
 from dsom.kernels.search import new_search
 from dsom.kernels.signs import SignSums, add_lattice_pulls, new_pulls, no_signs
+from dsom.kernels.standings import Standings
 from dsom.kernels.sweeping import NewSearch
 from dsom.kernels.tiles import TILE_ROWS, Tiles, arrange
-from dsom.kernels.totals import WinnerSums, no_winners, unpadded
+from dsom.kernels.totals import WinnerSums, add_rows, no_winners, unpadded
 from dsom.kernels.values import row_hashes
 
 __all__ = ["Chunk", "Codebook", "KmerSums"]
 
 _BOXED_ROWS = 256  # with fewer, sifting the units costs more than it prunes
+_KEPT_COST = 2**17  # multiply-adds of a row's full scan, from which its standings are worth keeping
 _PATTERN_ROWS = 2048  # that must lack the same features to repay boxes of their own
 
 
@@ -47,6 +49,7 @@ class Chunk:
     sample_weight: np.ndarray | None  # in input order
     parts: tuple[Tiles, ...]  # the complete rows, if any, and then those with gaps
     forms: tuple[Pattern | Terms | None, ...]  # how each part sees the units; None is as projected
+    standings: Standings = field(default_factory=Standings, compare=False)
 
     @classmethod
     def prepare(
@@ -115,10 +118,10 @@ class Chunk:
     def nearest(self, codebook: Codebook, rank: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """Each row's `rank` (1 or 2) nearest units and their distances, as (rows, rank) in input
         order. A row that was left out gets -1 and NaN."""
-        winners = np.full((self.n_rows, rank), -1)
-        squared = np.full((self.n_rows, rank), np.nan)
-        for tiles, search in self._nearest(codebook, rank):
-            sweeping.find_winners(tiles, search, len(codebook.weights), winners, squared)
+        if self._keeps_standings(codebook):
+            winners, squared = self._since_last(codebook, rank)
+            return winners.copy(), np.sqrt(squared)
+        winners, squared = self._find(codebook, _candidates(codebook, rank), rank)
         return winners, np.sqrt(squared, out=squared)
 
     def winner_sums(
@@ -128,7 +131,11 @@ class Chunk:
         n_units, n_features = codebook.weights.shape
         sums = no_winners(n_units, n_features * values, n_features * (values and gaps))
         for tiles, search in self._nearest(codebook, 1):
-            sweeping.add_winners(tiles, search, sums)
+            if self._keeps_standings(codebook):
+                winners, squared = (each[:, 0].copy() for each in self._since_last(codebook, 1))
+                add_rows(tiles.rows, tiles.sample_weight, False, winners, squared, sums)
+            else:
+                sweeping.add_winners(tiles, search, sums)
             if not tiles.gappy:  # the first part, whose every hit counts for every feature
                 sums.counts[:] = sums.hits[:, None]
         return unpadded(sums, n_features)
@@ -172,8 +179,31 @@ class Chunk:
         return KmerSums(winners, activity, SignSums(*(each[:, :n_features] for each in signs)))
 
     def _nearest(self, codebook: Codebook, rank: int) -> Iterator[tuple[Tiles, NewSearch]]:
-        candidates = codebook.distinct if rank == 1 else np.arange(len(codebook.weights))
-        return self._searches(codebook, candidates, rank, np.empty(0))
+        return self._searches(codebook, _candidates(codebook, rank), rank, np.empty(0))
+
+    def _find(
+        self, codebook: Codebook, units: np.ndarray, rank: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        winners = np.full((self.n_rows, rank), -1)
+        squared = np.full((self.n_rows, rank), np.nan)
+        for tiles, search in self._searches(codebook, units, rank, np.empty(0)):
+            sweeping.find_winners(tiles, search, len(units), winners, squared)
+        return winners, squared
+
+    def _keeps_standings(self, codebook: Codebook) -> bool:
+        """For complete rows that boxes cannot help, and units that do not pull each other along."""
+        scanned = [len(part.rows) for part in self.parts if part.boxless and not part.gappy]
+        repays = codebook.weights.size >= _KEPT_COST and 2 < len(codebook.weights) < self.n_rows
+        return repays and scanned == [self.n_rows] and not codebook.smooth
+
+    def _since_last(self, codebook: Codebook, rank: int) -> tuple[np.ndarray, np.ndarray]:
+        def find(places: np.ndarray | None, *wanted: Any) -> tuple[np.ndarray, np.ndarray]:
+            if places is None:
+                return self._find(codebook, *wanted)
+            some = Chunk.prepare(self.parts[0].rows[places], None, Projection(boxless=True), True)
+            return some._find(codebook, *wanted)
+
+        return self.standings.nearest(codebook.weights, rank, find)
 
     def _within(self, codebook: Codebook, radii: np.ndarray) -> Iterator[tuple[Tiles, NewSearch]]:
         return self._searches(codebook, np.flatnonzero(radii), 0, np.array(radii))
@@ -194,6 +224,10 @@ class Chunk:
                 table = form.projection.project(np.take(weights, form.features, axis=1))
                 sketch = blank_sketch(tiles, 0)
             yield tiles, partial(new_search, tiles, weights, table, sketch, units, rank, radii)
+
+
+def _candidates(codebook: Codebook, rank: int) -> np.ndarray:
+    return codebook.distinct if rank == 1 else np.arange(len(codebook.weights))
 
 
 def _common_patterns(absent: np.ndarray, gappy: np.ndarray) -> Iterator[np.ndarray]:

@@ -18,6 +18,7 @@ from dsom.preprocessing.scaling import middle
 _HANDFUL = 16  # rows that are not worth a centre of their own
 _FEW_ROWS = 4096  # in a block: with fewer, finding a projection costs more than it saves
 _CACHED_VALUES = 2**19  # that a chunk may have and still be prepared within the cache
+_FEW_UNITS = 100  # that one pass scans in less time than it takes to sort the rows into boxes
 _ROWS_A_UNIT = 16  # in a chunk: with fewer, its boxes are too large to rule out many units
 
 
@@ -96,6 +97,8 @@ class Searcher:
         codebook = self._codebook
         if len(block) < _FEW_ROWS:
             return codebook
+        if len(points) <= _FEW_UNITS:
+            return replace(codebook, projection=Projection(boxless=True))
         some = self.preparation.scaler.encode(block.values[:: len(block) // 64], np.float32)[0]
         some, smooth = some[np.isfinite(some).all(axis=1)], codebook.smooth
         around = self._axes, points.mean(axis=0)

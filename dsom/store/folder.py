@@ -62,7 +62,7 @@ class Folder(Files):
     def is_file(self) -> bool:
         return os.path.isfile(self.location)
 
-    def _write(
+    def _write[Result](
         self, key: str, data: bytes, install: Callable[[Path, Path], Result], durable: bool = True
     ) -> Result:
         """Write a temporary file whole, and have `install` give it the key's name."""

@@ -21,6 +21,7 @@ from dsom.training.spreading import spread
 _VALUES = 2**22  # in the rows that a rule carries
 _MOST_OF_IT = 0.8  # of the variance: if half of the axes hold this, the others are not needed
 _THIN = 1e-4  # Rows lie on a line if their second spread is under this share of their first.
+_FEW_CENTRES = 32  # k-means makes too few passes for boxes to repay sorting the rows
 _LARGE = 2**18  # values, past which float64 would slow the fit down
 
 
@@ -111,6 +112,8 @@ class InitSample:
         some = self._rows[: min(256, _VALUES // self._rows.shape[1] + 1)].copy()
         if plain:
             return Projection(plain=True), some
+        if n_units <= _FEW_CENTRES and not smooth:
+            return Projection(boxless=True), some
         sample, axes = self._rows[:2048].astype(np.float32, copy=False), self._principal[1]
         return projection_for_training(axes, self._mean, sample, n_units, smooth), some
 
