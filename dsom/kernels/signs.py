@@ -17,6 +17,7 @@ from dsom.kernels.compiler import inlined, kernel
 from dsom.kernels.neighbors import window
 from dsom.kernels.simd import DOUBLES, doubles, fma, load, signed, store, widen
 from dsom.kernels.smoothing import Smoother, add_at, new_smoother, smooth_at
+from dsom.kernels.threads import share
 from dsom.kernels.tiles import aligned, padded, zeros
 from dsom.kernels.values import read_only
 
@@ -73,11 +74,15 @@ def add_lattice_pulls(rows: np.ndarray, weights: np.ndarray, pulls: Pulls, sums:
         rows, pulls = rows[kept], Pulls(pulls.stencil, pulls.winners[kept], pulls.shares[kept])
     smoother = new_smoother(pulls.stencil, len(rows))
     masses = np.bincount(pulls.winners, pulls.shares, len(weights))
-    for first in range(0, rows.shape[1], _FEATURES_AT_ONCE):
+
+    def sweep(first: int) -> None:
         values, units = _sorted_keys(rows, first), _sorted_keys(weights, first)
         moments = zeros((len(weights), _FEATURES_AT_ONCE))
+        own = smoother._replace(sums=zeros(smoother.sums.shape))
         _add_moments(read_only(rows), first, pulls, moments)
-        _sweep(values, units, first, pulls, masses, moments, smoother, sums)
+        _sweep(values, units, first, pulls, masses, moments, own, sums)
+
+    share(sweep, range(0, rows.shape[1], _FEATURES_AT_ONCE))
 
 
 def _sorted_keys(points: np.ndarray, first: int) -> np.ndarray:
