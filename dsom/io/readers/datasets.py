@@ -16,6 +16,7 @@ from dsom.errors import InvalidValue, require
 from dsom.io.layout import listing
 from dsom.io.readers.arrays import dimensions_of
 from dsom.io.readers.copies import local_copy
+from dsom.io.readers.netcdf_classic import refuse_if_cut_short
 from dsom.io.readers.paths import as_it_is_now
 from dsom.io.readers.validity import Validity
 
@@ -42,6 +43,8 @@ class Opener:
                 paths = [stack.enter_context(self._local(file)) for file in files]
                 stack.enter_context(NETCDF_LOCK)
                 roots = [stack.enter_context(library.Dataset(path)) for path in paths]
+                for path, root in zip(paths, roots, strict=True):
+                    refuse_if_cut_short(path, root)
                 opened = [self._netcdf(root) for root in roots]
             yield _merged(opened, files) if opened[1:] else opened[0]
 

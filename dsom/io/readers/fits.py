@@ -1,5 +1,6 @@
 """FITS tables, and astropy's tables in memory."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -86,6 +87,8 @@ def _table(name: str | None, insist: bool, file: str) -> Iterator[tuple[Any, Cal
             stream.seek(offset + start * width)
             if len(stored := stream.read((stop - start) * width)) < (stop - start) * width:
                 raise InvalidValue("it is cut short; copy it again")
+            if compression and stop == hdu.header["NAXIS2"]:
+                stream.seek(0, os.SEEK_END)  # Only there does gzip look at its checksum.
             return np.frombuffer(stored, row)
 
         yield hdu, records

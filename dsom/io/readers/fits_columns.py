@@ -20,7 +20,18 @@ def nulls(column: Any, stored: np.ndarray) -> Any:
         return stored == 0
     if column.ascii:
         return np.isin(np.strings.strip(stored), [b"", str(column.null or "").strip().encode()])
-    return stored.dtype.kind in "iu" and column.null is not None and stored == column.null
+    if stored.dtype.kind not in "iu" or (null := column.null) is None:
+        return False
+    # For unsigned integers astropy writes the value after TZERO. What the standard's writers give
+    # is either end of the stored range, or another negative number, which no such value can be.
+    is_scaled = _is_unsigned(column, stored) and null >= 0 and null != column.bzero - 1
+    return stored == null - int(column.bzero if is_scaled else 0)
+
+
+def _is_unsigned(column: Any, stored: np.ndarray) -> bool:
+    """FITS has no unsigned integers, and an offset of half the range stands for them."""
+    half = 2 ** (8 * stored.itemsize - 1)
+    return column.bscale in (None, 1) and stored.dtype.kind == "i" and column.bzero == half
 
 
 def decoded(column: Any, stored: np.ndarray) -> np.ndarray:
@@ -36,9 +47,8 @@ def decoded(column: Any, stored: np.ndarray) -> np.ndarray:
         )
         values = text.astype(int if column.format.startswith("I") else float)
     scale, zero = column.bscale or 1, column.bzero or 0
-    if scale == 1 and values.dtype.kind == "i" and zero == 2 ** (8 * values.itemsize - 1):
-        # FITS has no unsigned integers, and this offset stands for them. It flips the top bit.
-        values = values.astype(f"u{values.itemsize}") ^ int(zero)
+    if _is_unsigned(column, values):
+        values = values.astype(f"u{values.itemsize}") ^ int(zero)  # The offset flips the top bit.
     elif (scale, zero) != (1, 0) and values.dtype.kind in "iuf":
         values = values.astype(float) * scale + zero
     return np.ma.array(values, mask=undefined) if np.any(undefined) else values

@@ -77,6 +77,11 @@ def _node(root: Any, name: str) -> Any:
     node = root[name]
     if "pandas_type" in node.attrs or "pandas_type" in node.parent.attrs:
         raise InvalidValue("it is in pandas' own layout; give dsom pandas.read_hdf(path)")
+    if isinstance(node, h5py.Group) and {"data", "indices", "indptr"} <= {*node}:
+        raise InvalidValue(
+            "it holds a sparse matrix, not a table; read a 10x file with scanpy.read_10x_h5, "
+            "and give dsom the result"
+        )
     return node
 
 
@@ -108,7 +113,7 @@ def _describe(name: str, file: str) -> Contents:
         packed = {
             n: "packed by scale_factor, as in a NetCDF file, whose name should end in .nc"
             for n, array in columns.items()
-            if "scale_factor" in array.attrs or "add_offset" in array.attrs
+            if _is_packed(array)
         }
         cuts = _cuts(next(iter(columns.values())))
         return Contents(types_of(columns) | others | packed, length, cuts)
@@ -129,9 +134,21 @@ def _read(name: str, file: str, names: list[str], start: int, stop: int) -> pd.D
         return frame_of(names, node.dtype.names, records.__getitem__)
 
 
+def _is_packed(dataset: Any) -> bool:
+    return "scale_factor" in dataset.attrs or "add_offset" in dataset.attrs
+
+
 def _rows(dataset: Any, start: int, stop: int) -> np.ndarray:
-    rows, fill = dataset[start:stop], dataset.attrs.get("_FillValue")
-    return rows if fill is None else np.ma.masked_where(rows == fill, rows, copy=False)
+    """Unpacked and masked, as NetCDF's conventions have it."""
+    rows, attrs = dataset[start:stop], dataset.attrs
+    if given := [attrs[name] for name in ("_FillValue", "missing_value") if name in attrs]:
+        codes = np.hstack(given)
+        # A code is often kept in double precision beside single values.
+        codes = codes.astype(rows.dtype) if rows.dtype.kind == "f" else codes
+        rows = np.ma.masked_where(np.isin(rows, codes), rows, copy=False)
+    if _is_packed(dataset):
+        return rows.astype(float) * attrs.get("scale_factor", 1) + attrs.get("add_offset", 0)
+    return rows
 
 
 class _Matrix:
@@ -141,7 +158,8 @@ class _Matrix:
         self.name, self.file = name, file
         with opened(file) as root:
             dataset = _node(root, name)
-            self.shape, self.dtype = dataset.shape, dataset.dtype
+            self.shape = dataset.shape
+            self.dtype = np.dtype(float) if _is_packed(dataset) else dataset.dtype
             self.chunks = dataset.chunks if dataset.compression else (1,)
 
     def __getitem__(self, rows: slice) -> np.ndarray:

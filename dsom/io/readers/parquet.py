@@ -162,7 +162,9 @@ def _opened(url: str, buffer_size: int = 0) -> Iterator[pq.ParquetFile]:
     # Arrow asks for just the ranges that it needs; reading ahead would fetch the other columns.
     with fs.open(path, cache_type="none") if remote else pa.OSFile(url) as stream:
         coalesce = remote and not buffer_size
-        yield pq.ParquetFile(stream, pre_buffer=coalesce, buffer_size=buffer_size)
+        yield pq.ParquetFile(
+            stream, pre_buffer=coalesce, buffer_size=buffer_size, page_checksum_verification=True
+        )
 
 
 def _read(

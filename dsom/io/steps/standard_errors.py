@@ -7,9 +7,11 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dsom.errors import InvalidValue
 from dsom.io.layout import Layout, listing
+from dsom.io.readers.labels import along_index, index_of
 from dsom.io.readers.request import Request
 from dsom.io.rows import Block, Rows
 from dsom.io.source import Source, is_instance
@@ -66,10 +68,11 @@ def attach(
 def _open_array(read: Reader, source: Source, layout: Layout, request: Request) -> Rows:
     """The errors, with the data's labels if they have none, so that both are read in one order."""
     data, errors = source.data, source.errors
-    if is_instance(errors, "pandas", "DataFrame") and {*map(str, errors)}.isdisjoint(
-        layout.labels or ()
-    ):
-        errors = errors.to_numpy()  # such as table[["g_err", "r_err"]], which goes by position
+    if isinstance(errors, pd.DataFrame):
+        places = pd.Series(np.arange(len(errors)), errors.index)
+        errors = errors.iloc[along_index(places, index_of(data), "errors")]
+        if {*map(str, errors)}.isdisjoint(layout.labels or ()):
+            errors = errors.to_numpy()  # such as table[["g_err", "r_err"]]: columns go by position
     labelled = hasattr(errors, "columns") or hasattr(errors, "dims")
     alike = isinstance(shape := getattr(data, "shape", None), tuple) and not labelled
     if alike and is_instance(data, "xarray", "DataArray") and np.shape(errors) == shape:

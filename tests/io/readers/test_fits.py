@@ -1,3 +1,5 @@
+import gzip
+
 import numpy as np
 import pytest
 from astropy import units
@@ -95,3 +97,28 @@ def test_what_is_no_whole_table_is_refused(whole, stars, tmp_path):
     path.write_bytes(path.read_bytes()[:-5000])
     with pytest.raises(DsomError, match="cut short"):
         whole(path, columns="flux")
+
+
+@pytest.mark.parametrize("kind", ["u2", "u4", "u8"])
+def test_a_masked_unsigned_column_is_read_as_astropy_wrote_it(whole, tmp_path, kind):
+    counts = MaskedColumn(np.array([3, 7, 49727], kind), mask=[False, True, False])
+    Table({"counts": counts}).write(path := tmp_path / "counts.fits")
+    np.testing.assert_array_equal(whole(path)[0].values[:, 0], [3, np.nan, 49727])
+
+
+@pytest.mark.parametrize(("null", "code"), [(32767, 65535), (-32768, 0)])
+def test_an_unsigned_null_may_be_the_number_as_stored(whole, tmp_path, null, code):
+    column = fits.Column("counts", "I", bzero=2**15, array=np.uint16([32767, code]))
+    fits.BinTableHDU.from_columns([column]).writeto(path := tmp_path / "counts.fits")
+    fits.setval(path, "TNULL1", value=null, ext=1)
+    np.testing.assert_array_equal(whole(path)[0].values[:, 0], [32767, np.nan])
+
+
+@pytest.mark.parametrize("length", [10, 50_000])
+def test_a_compressed_table_that_fails_its_checksum_is_refused(whole, tmp_path, length):
+    Table({"flux": np.arange(float(length))}).write(plain := tmp_path / "stars.fits")
+    stored = gzip.compress(plain.read_bytes(), compresslevel=0)
+    right, wrong = (np.array(value, ">f8").tobytes() for value in (7, 9))
+    (path := tmp_path / "stars.fits.gz").write_bytes(stored.replace(right, wrong))
+    with pytest.raises(DsomError, match="CRC"):
+        whole(path)

@@ -68,3 +68,25 @@ def test_the_only_table_needs_no_name(whole, tmp_path):
 def test_mistakes_are_named(whole, path, options, message):
     with pytest.raises(DsomError, match=message):
         whole(path, **options)
+
+
+def test_a_packed_matrix_is_unpacked_and_its_codes_are_missing(whole, tmp_path):
+    with h5py.File(path := tmp_path / "packed.h5", "w") as file:
+        file["t"] = np.int16([[10, -9], [-8, 30000]])
+        file["t"].attrs.update(scale_factor=0.5, add_offset=[200.0], missing_value=[-9, -8])
+    np.testing.assert_array_equal(whole(path)[0].values, [[205, np.nan], [np.nan, 15200]])
+
+
+def test_a_missing_value_of_more_precision_than_its_column_is_missing(whole, tmp_path):
+    with h5py.File(path := tmp_path / "coded.h5", "w") as file:
+        file["a"] = np.float32([1, -999.9, 3])
+        file["a"].attrs["missing_value"] = -999.9
+    np.testing.assert_array_equal(whole(path)[0].values[:, 0], [1, np.nan, 3])
+
+
+def test_a_sparse_matrix_is_not_taken_for_a_table(whole, tmp_path):
+    with h5py.File(path := tmp_path / "10x.h5", "w") as file:
+        file["GRCh38/data"], file["GRCh38/indices"] = [5, 1, 2], [0, 1, 1]
+        file["GRCh38/indptr"] = [0, 3]
+    with pytest.raises(DsomError, match="read_10x_h5"):
+        whole(path)

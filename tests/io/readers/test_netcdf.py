@@ -237,3 +237,26 @@ def test_any_reading_option_makes_a_difference(option):
     other = replace(plain, options=option)
     assert plain.difference(other).startswith(f"{next(iter(option))} was None")
     assert other.difference(replace(plain, options=option | {"exclude": ["id"]})) is None
+
+
+@pytest.mark.parametrize("version", ["CLASSIC", "64BIT_OFFSET", "64BIT_DATA"])
+@pytest.mark.parametrize("records", [(), ("t",), ("flag", "t")])
+def test_a_classic_file_is_refused_wherever_it_is_cut_short(whole, tmp_path, version, records):
+    values, path = np.int16(VALUES), tmp_path / "t.nc"
+    with netCDF4.Dataset(path, "w", format=f"NETCDF3_{version}") as root:
+        root.title, root.levels = "odd", np.int16([1, 2, 3])
+        root.createDimension("time", None if records else 24)
+        root.createDimension("lat", 3)
+        root.createVariable("lat", "f8", ["lat"])[:] = COORDS["lat"]
+        if "flag" in records:
+            root.createVariable("flag", "i1", ["time"])[:] = np.ones(24)
+        root.createVariable("t", "i2", ["time", "lat"])[:] = values
+        root["t"].units = "K"
+    stored = path.read_bytes()
+    end = stored.rindex(values[-1].astype(">i2").tobytes()) + 6
+    path.write_bytes(stored[:end])  # The padding after it holds no value.
+    assert_array_equal(whole(path, variable="t")[0].values, values)
+    for length in (*range(8, end, 13), end - 1):
+        path.write_bytes(stored[:length])
+        with pytest.raises(dsom.DsomError):
+            whole(path, variable="t")

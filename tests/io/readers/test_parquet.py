@@ -133,3 +133,12 @@ def test_a_pass_over_s3_fetches_about_the_chosen_columns(bucket, proxy, read):  
     ends = [re.findall(r"\d+", each) for each in ranges if each]
     fetched = sum(int(last) - int(first) + 1 for first, last in ends)
     assert len(stored) / 4 * 0.95 < fetched < len(stored) / 4 * 1.15
+
+
+def test_a_page_that_fails_its_checksum_is_refused(whole, tmp_path):
+    plainly = {"compression": None, "use_dictionary": False, "write_statistics": False}
+    path = tmp_path / "rows.parquet"
+    pq.write_table(pa.table({"a": X[:, 0]}), path, write_page_checksum=True, **plainly)
+    path.write_bytes(path.read_bytes().replace(X[5, 0].tobytes(), X[6, 0].tobytes()))
+    with pytest.raises(DsomError, match="checksum"):
+        whole(path)

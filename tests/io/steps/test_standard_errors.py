@@ -94,3 +94,13 @@ def test_mistakes_are_named(whole, stars, options, message):
     stars.loc[250, "r_err"] = 0
     with pytest.raises(InvalidValue, match=message):
         whole(stars, **options)
+
+
+@pytest.mark.parametrize("names", [["g_err", "r_err"], ["g", "r"]])
+def test_a_table_of_errors_is_matched_by_its_index(whole, stars, names):
+    stars = stars.set_axis([f"star {i}" for i in range(len(stars))])
+    errors = stars[["g_err", "r_err"]].set_axis(names, axis=1)
+    block, _ = whole(stars[["g", "r"]], errors=errors.sample(frac=1, random_state=0))
+    np.testing.assert_allclose(block.errors, errors)
+    with pytest.raises(InvalidValue, match="errors"):
+        whole(stars[["g", "r"]], errors=errors.rename({"star 3": "another"}))
