@@ -96,5 +96,5 @@ def _read_csv(path: Any) -> pd.DataFrame:
 
 
 def _channel(name: Any) -> str:
-    """FlowJo writes a channel as "FITC-A :: CD3"."""
-    return str(name).partition(" :: ")[0].strip()
+    """FlowJo writes a channel as "FITC-A :: CD3", and NumPy starts a header with "# "."""
+    return str(name).removeprefix("# ").partition(" :: ")[0].strip()

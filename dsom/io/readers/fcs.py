@@ -116,6 +116,13 @@ def _unmixing(fcs: FcsFile, compensate: Compensation) -> tuple[list[int], np.nda
     spillover = compensate if isinstance(compensate, Spillover) else None
     if compensate is None or compensate is True:
         spillover = fcs.spillover
+        if (spillover is None or spillover.is_identity) and (key := fcs.unnamed_compensation):
+            raise InvalidValue(
+                f"it has compensation in {key}, and does not say whether that was applied. dsom "
+                "cannot apply it, since instruments differ on its channels, units and direction. "
+                "Give --no-compensate for the values as stored, or give --compensate a table of "
+                "the spillover (compensate=False or a table in dsom.Source)"
+            )
     if compensate is True and spillover is None:
         raise InvalidValue(
             "it has no spillover matrix with values. Give --compensate a table, or use "

@@ -58,12 +58,39 @@ def write(tmp_path, monkeypatch):
         {"SPILLOVER": "2,FL1,FL2,1,0,0,1"},
     ],
 )
-def test_values_are_flowios(whole, write, how):
+def test_ordinary_files_agree_with_flowio_to_the_bit(whole, write, how):
     path = write(**how)
     with warnings.catch_warnings(action="ignore"):
         expected = flowio.FlowData(path, ignore_offset_error=True).as_array()
     block, _ = whole(path, columns=[name for name, _ in PANEL], **RAW)
     np.testing.assert_array_equal(block.values, expected)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "named"),
+    [
+        ({"COMP": f"3,{MATRIX}"}, "COMP"),
+        ({"COMP": "garbled"}, "COMP"),
+        ({"COMP": f"3,{MATRIX}", "SPILLOVER": "2,FL1,FL2,1,0,0,1"}, "COMP"),
+        ({"DFC2TO1": "0.00", "DFC1TO2": "28.40"}, "DFC1TO2"),
+    ],
+)
+def test_compensation_without_names_is_asked_about_and_never_guessed(whole, write, keywords, named):
+    path = write(**keywords)
+    for compensate in None, True:
+        with pytest.raises(DsomError, match=f"{named}.*--no-compensate.*a table"):
+            whole(path, compensate=compensate, **RAW)
+    np.testing.assert_array_equal(whole(path, compensate=False, **RAW)[0].values, EVENTS[:, 2:])
+    block, _ = whole(path, compensate=pd.DataFrame(SPILL, columns=["FL1", "FL2", "FL3"]), **RAW)
+    np.testing.assert_allclose(block.values, EVENTS[:, 2:] @ np.linalg.inv(SPILL), atol=1e-4)
+
+
+def test_compensation_without_names_yields_to_a_matrix_and_may_be_none(whole, write):
+    path = write(COMP="2,1,0,0,1", DFC1TO1=100, DFC1TO2="0.00")
+    np.testing.assert_array_equal(whole(path, **RAW)[0].values, EVENTS[:, 2:])
+    path = write(COMP="2,1,0.5,0,1", SPILLOVER="1,FL1", SPILL=f"3,FL1,FL2,FL3,{MATRIX}")
+    block, _ = whole(path, compensate=True, **RAW)
+    np.testing.assert_allclose(block.values, EVENTS[:, 2:] @ np.linalg.inv(SPILL), atol=1e-4)
 
 
 def test_markers_are_the_default_and_are_comparable(whole, write):
@@ -89,11 +116,13 @@ def test_the_order_of_channels_makes_no_difference(whole, write, tmp_path):
     assert list(block.extras.file) == [str(first)] * 300 + [str(second)] * 300
 
 
-@pytest.mark.parametrize("form", ["frame", "csv", "named rows"])
+@pytest.mark.parametrize("form", ["frame", "csv", "named rows", "savetxt"])
 def test_a_table_compensates_with_channels_that_are_not_features(whole, write, tmp_path, form):
     names = ["FL1 :: CD3", "CD4", "FL3"]
     table = pd.DataFrame(SPILL, names, names)
-    if form != "frame":
+    if form == "savetxt":
+        np.savetxt(table := tmp_path / "spill.csv", SPILL, delimiter=",", header=",".join(names))
+    elif form != "frame":
         named = form == "named rows"
         table.iloc[:: -1 if named else 1].to_csv(table := tmp_path / "spill.csv", index=named)
     source = Source(write(), columns="CD4", compensate=table, **RAW)
@@ -122,7 +151,8 @@ def test_one_of_several_data_sets_must_be_chosen(whole, tmp_path):
         ({}, {"compensate": SPILL}, "channels' names"),
         ({}, {"compensate": pd.DataFrame({"FL1": [100, 2], "FL2": [3, 100]})}, "percent"),
         ({"P4S": "CD3"}, {"columns": "CD3"}, "by its detector: 'FL1', 'FL2'"),
-        ({"DATATYPE": "I", "P1B": 24}, {}, "24-bit integers"),
+        ({"DATATYPE": "I", "P1B": 10}, {}, "10-bit integers"),
+        ({"DATATYPE": "A"}, {}, "as text"),
         ({"BYTEORD": "3,4,1,2"}, {}, "byte order"),
         ({"MODE": "U"}, {}, "histograms"),
         ({"TOT": 299}, {}, "299 events"),
