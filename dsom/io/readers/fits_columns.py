@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+_ASTROPY_FILL = 999_999
+
 
 def is_plain(column: Any) -> bool:
     """Not packed bits, nor arrays of any length, which are kept after the rows."""
@@ -20,12 +22,14 @@ def nulls(column: Any, stored: np.ndarray) -> Any:
         return stored == 0
     if column.ascii:
         return np.isin(np.strings.strip(stored), [b"", str(column.null or "").strip().encode()])
-    if stored.dtype.kind not in "iu" or (null := column.null) is None:
+    if stored.dtype.kind not in "iu" or column.null is None:
         return False
-    # For unsigned integers astropy writes the value after TZERO. What the standard's writers give
-    # is either end of the stored range, or another negative number, which no such value can be.
-    is_scaled = _is_unsigned(column, stored) and null >= 0 and null != column.bzero - 1
-    return stored == null - int(column.bzero if is_scaled else 0)
+    # For unsigned integers astropy writes the value after TZERO. That shows if it is astropy's
+    # default, or too large to be stored.
+    null, half = int(column.null), 2 ** (8 * stored.itemsize - 1)
+    if _is_unsigned(column, stored) and (null >= half or null == _ASTROPY_FILL % (2 * half)):
+        null -= half
+    return stored == null
 
 
 def _is_unsigned(column: Any, stored: np.ndarray) -> bool:

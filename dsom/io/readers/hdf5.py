@@ -21,6 +21,8 @@ from dsom.io.rows import Rows
 
 h5py = require("h5py", "hdf5")
 
+_CODES = "_FillValue", "missing_value"
+
 
 @contextmanager
 def opened(file: str) -> Iterator[Any]:
@@ -64,6 +66,8 @@ def _only_table(root: Any) -> str:
     tables = _tables(root)
     if not tables:
         raise InvalidValue("it holds no group of columns, compound array or 2-D array")
+    for name in tables:
+        _node(root, name)  # It refuses a layout whose parts only look like tables.
     if tables[1:]:
         raise InvalidValue(
             f"choose its table with --variable (variable= in dsom.Source): {listing(tables)}"
@@ -131,7 +135,7 @@ def _read(name: str, file: str, names: list[str], start: int, stop: int) -> pd.D
         if isinstance(node, h5py.Group):
             return frame_of(names, [*node], lambda column: _rows(node[column], start, stop))
         records = node.fields(origins(names, node.dtype.names))[start:stop]
-        return frame_of(names, node.dtype.names, records.__getitem__)
+        return frame_of(names, node.dtype.names, lambda field: _masked(records[field], node.attrs))
 
 
 def _is_packed(dataset: Any) -> bool:
@@ -139,15 +143,20 @@ def _is_packed(dataset: Any) -> bool:
 
 
 def _rows(dataset: Any, start: int, stop: int) -> np.ndarray:
-    """Unpacked and masked, as NetCDF's conventions have it."""
-    rows, attrs = dataset[start:stop], dataset.attrs
-    if given := [attrs[name] for name in ("_FillValue", "missing_value") if name in attrs]:
-        codes = np.hstack(given)
+    """Masked and unpacked, as NetCDF's conventions have it."""
+    rows, attrs = _masked(dataset[start:stop], dataset.attrs), dataset.attrs
+    if _is_packed(dataset):
+        return rows.astype(float) * attrs.get("scale_factor", 1) + attrs.get("add_offset", 0)
+    return rows
+
+
+def _masked(rows: np.ndarray, attrs: Any) -> np.ndarray:
+    for codes in (np.ravel(attrs[name]) for name in _CODES if name in attrs):
+        if rows.dtype.kind in "iuf" and codes.dtype.kind not in "iuf":
+            codes = pd.to_numeric(codes.astype(str), errors="coerce")
         # A code is often kept in double precision beside single values.
         codes = codes.astype(rows.dtype) if rows.dtype.kind == "f" else codes
         rows = np.ma.masked_where(np.isin(rows, codes), rows, copy=False)
-    if _is_packed(dataset):
-        return rows.astype(float) * attrs.get("scale_factor", 1) + attrs.get("add_offset", 0)
     return rows
 
 

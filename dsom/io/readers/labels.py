@@ -64,6 +64,11 @@ def along_index(values: Any, wanted: pd.Index | None, what: str) -> np.ndarray:
             f"{what} has {len(found):,} labels, and the data {len(wanted):,} rows; select the "
             "rows' own with .loc"
         )
+    if not (wanted.is_unique or wanted.equals(found)):
+        raise InvalidValue(
+            f"the data's index repeats labels, and {what} has another index, so it could go by "
+            "label or by position; give it the data's index, or pass .to_numpy() for position"
+        )
     return array[positions]
 
 

@@ -85,6 +85,14 @@ def test_compensation_without_names_is_asked_about_and_never_guessed(whole, writ
     np.testing.assert_allclose(block.values, EVENTS[:, 2:] @ np.linalg.inv(SPILL), atol=1e-4)
 
 
+def test_a_run_that_was_never_asked_goes_on_without_compensation(write, tmp_path):
+    def fitted(**options):
+        source = Source(write(), transform="none", **options)
+        return dsom.SOM((2, 2), schedule=dsom.Cooling(2), store=tmp_path / "run.zarr").fit(source)
+
+    assert fitted().weights_.tobytes() == fitted(compensate=False).weights_.tobytes()
+
+
 def test_compensation_without_names_yields_to_a_matrix_and_may_be_none(whole, write):
     path = write(COMP="2,1,0,0,1", DFC1TO1=100, DFC1TO2="0.00")
     np.testing.assert_array_equal(whole(path, **RAW)[0].values, EVENTS[:, 2:])

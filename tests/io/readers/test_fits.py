@@ -106,7 +106,7 @@ def test_a_masked_unsigned_column_is_read_as_astropy_wrote_it(whole, tmp_path, k
     np.testing.assert_array_equal(whole(path)[0].values[:, 0], [3, np.nan, 49727])
 
 
-@pytest.mark.parametrize(("null", "code"), [(32767, 65535), (-32768, 0)])
+@pytest.mark.parametrize(("null", "code"), [(32767, 65535), (-32768, 0), (0, 32768)])
 def test_an_unsigned_null_may_be_the_number_as_stored(whole, tmp_path, null, code):
     column = fits.Column("counts", "I", bzero=2**15, array=np.uint16([32767, code]))
     fits.BinTableHDU.from_columns([column]).writeto(path := tmp_path / "counts.fits")

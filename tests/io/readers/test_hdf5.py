@@ -87,6 +87,23 @@ def test_a_missing_value_of_more_precision_than_its_column_is_missing(whole, tmp
 def test_a_sparse_matrix_is_not_taken_for_a_table(whole, tmp_path):
     with h5py.File(path := tmp_path / "10x.h5", "w") as file:
         file["GRCh38/data"], file["GRCh38/indices"] = [5, 1, 2], [0, 1, 1]
-        file["GRCh38/indptr"] = [0, 3]
+        file["GRCh38/indptr"], file["GRCh38/features/name"] = [0, 3], ["a", "b"]
     with pytest.raises(DsomError, match="read_10x_h5"):
         whole(path)
+
+
+@pytest.mark.parametrize("kind", ["i2", "f4"])
+@pytest.mark.parametrize("text", ["N/A", "", "-8", np.bytes_("-8"), h5py.Empty("f4")])
+def test_a_missing_value_in_words_spoils_no_other_code(whole, tmp_path, kind, text):
+    with h5py.File(path := tmp_path / "coded.h5", "w") as file:
+        file["a"] = np.array([1, -9, -8], kind)
+        file["a"].attrs.update(_FillValue=-9, missing_value=text)
+    last = np.nan if "-8" in str(text) else -8
+    np.testing.assert_array_equal(whole(path)[0].values[:, 0], [1, np.nan, last])
+
+
+def test_a_compound_array_has_codes_too(whole, tmp_path):
+    with h5py.File(path := tmp_path / "coded.h5", "w") as file:
+        file["stars"] = np.rec.fromarrays([[1, -9], [b"a", b"b"]], names=["flux", "type"])
+        file["stars"].attrs["_FillValue"] = -9
+    np.testing.assert_array_equal(whole(path)[0].values[:, 0], [1, np.nan])

@@ -104,3 +104,12 @@ def test_a_table_of_errors_is_matched_by_its_index(whole, stars, names):
     np.testing.assert_allclose(block.errors, errors)
     with pytest.raises(InvalidValue, match="errors"):
         whole(stars[["g", "r"]], errors=errors.rename({"star 3": "another"}))
+
+
+def test_beside_an_index_that_repeats_another_index_is_ambiguous(whole, stars):
+    data = stars[["g", "r"]].set_axis(np.arange(len(stars)) % 100)
+    errors = stars[["g_err", "r_err"]]
+    for given in {"errors": errors}, {"sample_weight": stars.g_err}:
+        with pytest.raises(InvalidValue, match="repeats labels"):
+            whole(data, **given)
+    np.testing.assert_allclose(whole(data, errors=errors.set_axis(data.index))[0].errors, errors)
