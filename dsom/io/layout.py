@@ -94,7 +94,7 @@ class Layout:
         for option in sorted({*self.options, *other.options} - _CHOOSING_OPTIONS):
             own, new = self.options.get(option), other.options.get(option)
             same = json.dumps(own, sort_keys=True) == json.dumps(new, sort_keys=True)
-            same |= option == "compensate" and not (own or new)  # None applied none either.
+            same |= option == "compensate" and not (own or new)  # Unset means False here.
             if not (same or (option == "variable" and self.fields)):
                 return f"{option} was {_short(own)}, not {_short(new)}"
         if [(f.dims, f.shape) for f in self.fields] != [(f.dims, f.shape) for f in other.fields]:

@@ -130,12 +130,14 @@ class Chunk:
         """`gaps` says that some chunk, if not this one, has missing values."""
         n_units, n_features = codebook.weights.shape
         sums = no_winners(n_units, n_features * values, n_features * (values and gaps))
+        if self._keeps_standings(codebook):
+            (tiles,) = self.parts
+            winners, squared = (each[:, 0].copy() for each in self._since_last(codebook, 1))
+            add_rows(tiles.rows, tiles.sample_weight, False, winners, squared, sums)
+            sums.counts[:] = sums.hits[:, None]
+            return unpadded(sums, n_features)
         for tiles, search in self._nearest(codebook, 1):
-            if self._keeps_standings(codebook):
-                winners, squared = (each[:, 0].copy() for each in self._since_last(codebook, 1))
-                add_rows(tiles.rows, tiles.sample_weight, False, winners, squared, sums)
-            else:
-                sweeping.add_winners(tiles, search, sums)
+            sweeping.add_winners(tiles, search, sums)
             if not tiles.gappy:  # the first part, whose every hit counts for every feature
                 sums.counts[:] = sums.hits[:, None]
         return unpadded(sums, n_features)

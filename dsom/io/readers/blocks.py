@@ -25,6 +25,7 @@ from dsom.io.source import is_instance, without_credentials
 
 MB = 2**20
 FILES_AT_ONCE = 128
+CUT_SHORT = "it is cut short; copy it again"  # `reading` puts the file's name before it.
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,9 @@ import numpy as np
 
 from dsom.errors import InvalidValue
 from dsom.io.layout import listing
+from dsom.io.readers.blocks import CUT_SHORT
 from dsom.io.readers.fcs_channel import Channel
-from dsom.io.readers.fcs_text import CUT_SHORT, EXPORT, Text, data_sets
+from dsom.io.readers.fcs_text import EXPORT, Text, data_sets
 from dsom.io.readers.paths import as_it_is_now
 from dsom.io.readers.ranged import slabs
 from dsom.io.spillover import Spillover

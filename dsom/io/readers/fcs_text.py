@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from dsom.errors import InvalidValue
+from dsom.io.readers.blocks import CUT_SHORT
 
 EXPORT = "Export it again as FCS 3.1 with floating-point values"
-CUT_SHORT = "it is cut short; copy it again"
 _HEADER_BYTES = 58
 _LOOK_PAST_BYTES = 4096
 _TOO_FAR = 99_999_999  # Some writers put this in the HEADER for an offset that does not fit there.

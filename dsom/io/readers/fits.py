@@ -11,7 +11,7 @@ import pandas as pd
 
 from dsom.errors import InvalidValue, require
 from dsom.io.layout import listing
-from dsom.io.readers.blocks import Feed, Segment
+from dsom.io.readers.blocks import CUT_SHORT, Feed, Segment
 from dsom.io.readers.capacity import refuse_if_too_large
 from dsom.io.readers.columns import HEAD_ROWS, Schema
 from dsom.io.readers.fits_columns import decoded, is_plain, nulls
@@ -86,7 +86,7 @@ def _table(name: str | None, insist: bool, file: str) -> Iterator[tuple[Any, Cal
         def records(start: int, stop: int) -> np.ndarray:
             stream.seek(offset + start * width)
             if len(stored := stream.read((stop - start) * width)) < (stop - start) * width:
-                raise InvalidValue("it is cut short; copy it again")
+                raise InvalidValue(CUT_SHORT)
             if compression and stop == hdu.header["NAXIS2"]:
                 stream.seek(0, os.SEEK_END)  # Only there does gzip look at its checksum.
             return np.frombuffer(stored, row)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from dsom.errors import InvalidValue
+from dsom.io.readers.blocks import CUT_SHORT
 
 _ITEM_BYTES = (0, 1, 1, 2, 4, 4, 8, 1, 2, 4, 8, 8)  # by the number of a type
 
@@ -27,7 +28,7 @@ def refuse_if_cut_short(path: str, root: Any) -> None:
     record = sum(size + -size % 4 * (len(in_records) > 1) for _, size in in_records)
     last = [start + (n_records - 1) * record + size for start, size in in_records if n_records]
     if os.path.getsize(path) < max(fixed + last, default=0):
-        raise InvalidValue("it is cut short; copy it again")
+        raise InvalidValue(CUT_SHORT)
 
 
 def _starts(file: BinaryIO) -> list[int]:
@@ -36,7 +37,7 @@ def _starts(file: BinaryIO) -> list[int]:
 
     def number(size: int = 8 if version == 5 else 4) -> int:
         if len(stored := file.read(size)) < size:
-            raise InvalidValue("it is cut short; copy it again")
+            raise InvalidValue(CUT_SHORT)
         return int.from_bytes(stored)
 
     def skip_values(item_bytes: int) -> None:
